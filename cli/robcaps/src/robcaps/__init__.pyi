@@ -1,0 +1,1 @@
+from robcaps_core import *  # noqa: F403

@@ -1,0 +1,89 @@
+"""The one loop behind FGSM, BIM, MIM and PGD."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robcaps_attack_gradient import StepOptions
+from robcaps_core import Ball, GradientAttack, RobcapsError, Trial
+
+
+class SteppedAttack(GradientAttack[StepOptions]):
+    """Takes steps of a fixed size along the steepest direction, and projects after each."""
+
+    threat: Ball
+
+    def __init__(self, options: StepOptions) -> None:
+        if options.step_size is not None and options.relative_step is not None:
+            raise RobcapsError("Give step_size or relative_step, not both.")
+        if options.step_size is None and options.relative_step is None:
+            options = replace(options, relative_step=min(1.0, max(0.25, 2.5 / options.steps)))
+        super().__init__(options)
+        if not isinstance(self.threat, Ball):
+            raise RobcapsError(f"Gradient steps need a norm ball such as linf or l2, not {options.norm}.")
+        self.passes = options.steps * options.restarts
+        # One long step can overshoot, and so fail where a shorter one succeeds.
+        self.infers_survivors = options.steps > 1
+
+    def describe(self, budgets: Sequence[float]) -> dict[str, Any]:
+        sizes = self._step_sizes(torch.tensor(budgets, dtype=torch.float64))
+        return super().describe(budgets) | {"step_sizes": sizes.tolist()}
+
+    def run(self, trial: Trial) -> Tensor:
+        candidates = trial.images.clone()
+        for restart in range(self.options.restarts):
+            if restart:
+                rows = trial.open_rows()
+                trial.verify(rows, candidates[rows])
+            self._descend(trial, trial.open_rows(), restart, candidates)
+        return candidates
+
+    def _descend(self, trial: Trial, rows: Tensor, restart: int, candidates: Tensor) -> None:
+        """Run one restart on `rows`, and leave each one's last iterate in `candidates`."""
+        if not len(rows):
+            return
+        clean, budgets = trial.images[rows], trial.budgets[rows]
+        sizes = self._step_sizes(budgets).to(clean.dtype).view(-1, 1, 1, 1)
+        current = previous = self._start(trial, rows, restart)
+        velocity = torch.zeros_like(current) if self.options.momentum else current.new_zeros(len(rows), 0)
+        can_cycle = trial.stops_early and not self.options.momentum
+        for _ in range(self.options.steps):
+            _, gradient, looks_fooled = trial.probe(rows, current, self)
+            leaving = trial.offer(rows, current, looks_fooled)
+            if self.options.momentum:
+                gradient = velocity = self.options.momentum * velocity + _unit_l1(gradient)
+            following = self.threat.project(clean, current + sizes * self.threat.steepest(gradient), budgets)
+            if can_cycle:
+                # A fixed step that returns to where it was will do so for ever.
+                leaving = leaving | (following == previous).flatten(1).all(1)
+            previous, current = current, following
+            if leaving.any():
+                candidates[rows[leaving]] = current[leaving]
+                state = (rows, clean, budgets, sizes, current, previous, velocity)
+                rows, clean, budgets, sizes, current, previous, velocity = (item[~leaving] for item in state)
+                if not len(rows):
+                    return
+        candidates[rows] = current
+
+    def _start(self, trial: Trial, rows: Tensor, restart: int) -> Tensor:
+        clean, budgets = trial.images[rows], trial.budgets[rows]
+        if not (self.options.random_start or restart):
+            return clean
+        draws = torch.stack(
+            [self.threat.draw(generator, clean.shape[1:]) for generator in trial.generators(rows, restart)]
+        )
+        return self.threat.project(clean, clean + draws.to(clean) * budgets.to(clean).view(-1, 1, 1, 1), budgets)
+
+    def _step_sizes(self, budgets: Tensor) -> Tensor:
+        if self.options.step_size is not None:
+            return torch.full_like(budgets, self.options.step_size)
+        return budgets * (self.options.relative_step or 0.0)
+
+
+def _unit_l1(gradient: Tensor) -> Tensor:
+    """Scale to a mean magnitude of 1. A zero gradient stays zero, and does not poison the running sum."""
+    magnitude = gradient.abs().mean((1, 2, 3), keepdim=True)
+    return gradient / torch.where(magnitude > 0, magnitude, 1.0)

@@ -1,0 +1,19 @@
+"""Reading the bundled digits."""
+
+from importlib import resources
+
+import numpy
+import torch
+
+from robcaps_core import Dataset, Split
+
+
+class Mnist5k(Dataset):
+    samples = 256
+    budgets = {"linf": (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3), "l2": (0.5, 1.0, 1.5, 2.0, 3.0, 4.0)}
+    test_is_training_data_of = "mnist"
+
+    def load(self, split: str) -> Split:
+        with resources.files(__package__).joinpath("digits.npz").open("rb") as file, numpy.load(file) as digits:
+            images, labels = (torch.from_numpy(digits[f"{split}_{part}"]) for part in ("images", "labels"))
+        return Split(images[:, None], labels.long(), class_names=tuple("0123456789"))

@@ -1,0 +1,1 @@
+"""What capsule models and routing rules share."""

@@ -1,0 +1,64 @@
+"""The base of models that end in one routed class layer, scored by length."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robcaps_capsules.dtypes import widened
+from robcaps_capsules.losses import margin_loss
+from robcaps_capsules.squash import squash
+from robcaps_core import Capsules, Model, Routing
+
+
+class CapsuleModel(Model):
+    """A subclass sets `classifier` and `decoder`, and defines `encode`.
+
+    The decoder, which may be None, is called with the class poses and the class to draw.
+    """
+
+    scores_are = "lengths"
+    classifier: Routing
+    decoder: nn.Module | None
+    reconstruction_weight = 0.392
+
+    def encode(self, images: Tensor) -> Capsules:
+        """The children of the class layer."""
+        raise NotImplementedError
+
+    def vote_scores(self, mean_votes: Tensor) -> Tensor:
+        return squash(mean_votes).norm(dim=-1)
+
+    @property
+    def has_votes(self) -> bool:  # type: ignore[override]
+        return self.classifier.has_votes
+
+    @property
+    def has_decoder(self) -> bool:  # type: ignore[override]
+        return self.decoder is not None
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classifier(self.encode(images)).presence()
+
+    def scores_and_votes(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        children = self.encode(images)
+        with torch.no_grad():
+            routed = self.classifier(children).presence()
+        return routed, self.vote_scores(self.classifier.mean_votes(children))
+
+    def reconstruct(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
+        if self.decoder is None:
+            return super().reconstruct(images, labels)
+        parents = self.classifier(self.encode(images))
+        return self.decoder(parents.poses, parents.presence().argmax(1) if labels is None else labels)
+
+    def loss(self, images: Tensor, labels: Tensor, *, hard: bool = False) -> tuple[Tensor, Tensor]:
+        parents = self.classifier(self.encode(images))
+        scores = widened(parents.presence())
+        loss = margin_loss(scores, labels, hard=hard)
+        if parents.activations is not None:
+            # Poses play no part in such a rule's scores. Untrained, their votes would mislead a vote attack.
+            loss = loss + margin_loss(squash(parents.poses).norm(dim=-1), labels, hard=hard)
+        if self.decoder is not None:
+            drawn = widened(self.decoder(parents.poses, labels))
+            loss = loss + self.reconstruction_weight * functional.mse_loss(drawn, images)
+        return loss, scores

@@ -1,0 +1,47 @@
+"""The operator `robcaps::squash`: s ↦ ‖s‖² / (1 + ‖s‖²) · s / ‖s‖, with an optional fused residual."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robcaps_capsules import squash_pytorch
+
+
+def squash(poses: Tensor) -> Tensor:
+    """Squash along the last axis."""
+    return torch.ops.robcaps.squash(poses.unsqueeze(-1), None).squeeze(-1)
+
+
+def squash_map(features: Tensor, size: int, residual: Tensor | None = None) -> Tensor:
+    """Squash a map (N, size × types, H, W), whose types are adjacent, and add `residual` to it."""
+    added = None if residual is None else capsules_of(residual, size).to(features.dtype)
+    return torch.ops.robcaps.squash(capsules_of(features, size), added).flatten(-2).permute(0, 3, 1, 2)
+
+
+def capsules_of(features: Tensor, size: int) -> Tensor:
+    """View a map as (N, H, W, size, types). In channels-last memory that is contiguous."""
+    return features.permute(0, 2, 3, 1).unflatten(-1, (size, -1))
+
+
+def poses_of(features: Tensor, size: int) -> Tensor:
+    """A map's capsules as (N, H × W × types, size), with the capsules adjacent in memory, as routing reads them."""
+    return capsules_of(features, size).permute(0, 3, 1, 2, 4).flatten(2).transpose(1, 2)
+
+
+def _forward(capsules: Tensor, residual: Tensor | None) -> Tensor:
+    return squash_pytorch.forward(capsules.contiguous(), residual).contiguous()
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, Tensor | None], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[0])
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+    return squash_pytorch.backward(gradient, *ctx.saved_tensors), gradient if ctx.needs_input_grad[1] else None
+
+
+torch.library.define("robcaps::squash", "(Tensor capsules, Tensor? residual) -> Tensor")
+torch.library.impl("robcaps::squash", "default", _forward)
+torch.library.register_fake("robcaps::squash", lambda capsules, residual: capsules.new_empty(capsules.shape))
+torch.library.register_autograd("robcaps::squash", _backward, setup_context=_save)

@@ -1,0 +1,43 @@
+"""A routed layer with one matrix for each child and parent, whose votes are never stored."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from robcaps_capsules.dtypes import widened, working_dtype
+from robcaps_core import Capsules, Routing, RoutingLayer
+
+
+class MatrixRouting(Routing):
+    """Base of rules whose votes are û_ij = W_ij u_i.
+
+    `weight` is (parents, parent_size, child_size × children), so any weighted sum of votes is one matrix product.
+    """
+
+    def __init__(self, layer: RoutingLayer, options: Any) -> None:
+        super().__init__(layer, options)
+        # Glorot's scale as Keras computes it for these matrices. A larger one saturates every length at the start.
+        deviation = math.sqrt(2 / ((layer.child_size + layer.parent_size) * layer.parents * layer.children))
+        shape = (layer.parents, layer.parent_size, layer.child_size * layer.children)
+        self.weight = nn.Parameter(torch.empty(shape).uniform_(-math.sqrt(3) * deviation, math.sqrt(3) * deviation))
+
+    def operands(self, children: Capsules) -> tuple[Tensor, Tensor]:
+        """The poses as (N, child_size, children) and the weight, both in the working precision."""
+        dtype = working_dtype(self.weight)
+        return children.poses.transpose(1, 2).to(dtype).contiguous(), self.weight.to(dtype)
+
+    def mean_votes(self, children: Capsules) -> Tensor:
+        return summed_votes(*self.operands(children)) / self.layer.children
+
+
+def summed_votes(poses: Tensor, weight: Tensor) -> Tensor:
+    """Σ_i û_ij, as (N, parents, parent_size)."""
+    return widened(poses.flatten(1) @ weight.flatten(0, 1).T).unflatten(1, weight.shape[:2])
+
+
+def weighted_votes(couplings: Tensor, poses: Tensor, weight: Tensor) -> Tensor:
+    """Σ_i c_ij û_ij = W_j (c_j ⊙ u), as (N, parents, parent_size). `couplings` is (parents, N, children)."""
+    scaled = couplings.to(poses.dtype)[:, :, None] * poses
+    return widened(scaled.flatten(2) @ weight.transpose(1, 2)).transpose(0, 1)

@@ -1,0 +1,13 @@
+"""The operator `robcaps::self_routing`."""
+
+import torch
+
+from robcaps_routing_self import pytorch_path
+
+torch.library.define(
+    "robcaps::self_routing",
+    "(Tensor poses, Tensor activations, Tensor weight, Tensor router, Tensor bias) -> (Tensor, Tensor)",
+)
+torch.library.impl("robcaps::self_routing", "CompositeImplicitAutograd", pytorch_path.route)
+
+self_routing = torch.ops.robcaps.self_routing

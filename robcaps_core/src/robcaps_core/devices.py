@@ -1,0 +1,60 @@
+"""Choosing a device and a batch size, and keeping global random state untouched."""
+
+import math
+import platform
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy
+import torch
+
+from robcaps_core.errors import RobcapsError, first_line
+
+DeviceLike = str | torch.device | None
+
+
+def choose_device(chosen: DeviceLike = None) -> torch.device:
+    """The named device, once shown to work; else CUDA where there is a GPU."""
+    if chosen is None or chosen == "auto":
+        chosen = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        probe = torch.zeros(1, device=chosen)
+        probe.item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise RobcapsError(f"Device {str(chosen)!r} cannot be used ({first_line(error)}). Try 'cpu'.") from error
+    return probe.device
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{device.type} ({platform.machine()}, {torch.get_num_threads()} threads)"
+
+
+def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
+    """Images per pass: enough to fill a GPU, or few enough to stay near a CPU's cache."""
+    pixels = 2**16 if device.type == "cpu" else 2**20
+    return max(4, min(1024, 2 ** int(math.log2(max(1, pixels / math.prod(shape[-2:]))))))
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators that models draw from, and give them back as they were."""
+    python_state, numpy_state = random.getstate(), numpy.random.get_state()
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda"):
+            reseed(seed, device)
+            yield
+    finally:
+        random.setstate(python_state)
+        numpy.random.set_state(numpy_state)
+
+
+def reseed(seed: int, device: torch.device) -> None:
+    """Seed only what `seeded` restores: `torch.manual_seed` would reach every other GPU too."""
+    random.seed(seed)
+    numpy.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed % 2**63)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed % 2**63)

@@ -1,0 +1,29 @@
+"""Errors that the caller can fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RobcapsError(Exception):
+    """Base of every error caused by input. Its message names the fix."""
+
+
+class UnknownNameError(RobcapsError):
+    """A name that is not among the valid ones."""
+
+    def __init__(self, what: str, name: object, valid: Iterable[str]) -> None:
+        names = sorted(valid)
+        nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+        suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        choices = f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+        super().__init__(f"Unknown {what} {name!r}.{suggestion} {choices}")
+
+
+class PluginError(RobcapsError):
+    """A plugin that cannot be loaded, or that broke its contract."""
+
+
+def first_line(error: BaseException) -> str:
+    """Summarise somebody else's exception for one of our messages."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

@@ -1,0 +1,161 @@
+"""`evaluate` and `attack`."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from robcaps_core import fingerprints
+from robcaps_core.datasets import DataLike, as_split, checked_labels
+from robcaps_core.devices import DeviceLike, device_name
+from robcaps_core.errors import RobcapsError
+from robcaps_core.evaluation import request
+from robcaps_core.evaluation.flags import model_flags, sweep_flags
+from robcaps_core.evaluation.job import Job
+from robcaps_core.evaluation.provenance import describe_data, describe_model
+from robcaps_core.evaluation.result import Example, Point, Result
+from robcaps_core.evaluation.sweep import Sweep
+from robcaps_core.evaluation.victim import under_attack
+from robcaps_core.interfaces.attack import Attack
+from robcaps_core.interfaces.dataset import Split
+from robcaps_core.interfaces.model import Model
+from robcaps_core.options import Choice, parse_count
+from robcaps_core.storage import PathLike
+
+
+@dataclass(frozen=True)
+class Found:
+    """One image for each given one. After a failure it is the attack's last try, and `distance` is infinite."""
+
+    adversarial: Tensor
+    success: Tensor
+    distance: Tensor
+    prediction: Tensor
+
+
+def evaluate(
+    model: nn.Module,
+    data: DataLike,
+    attack: str | Choice | None = None,
+    *,
+    eps: request.Budgets = None,
+    samples: int | str | None = None,
+    targets: Tensor | None = None,
+    seed: int = 0,
+    device: DeviceLike = None,
+    batch_size: int | None = None,
+    data_dir: PathLike | None = None,
+    **options: Any,
+) -> Result:
+    """Measure a model's clean accuracy and, given an attack, its robust accuracy at each budget.
+
+    `data` is a name or path, whose test split is used, a `Split`, or `(images, labels)`.
+    Other keywords, such as `steps` or `norm`, are options of the attack.
+    """
+    started = time.perf_counter()
+    if attack is None and (options or eps is not None or targets is not None):
+        raise RobcapsError("Budgets, targets and attack options need an attack. Name one.")
+    split, seed, batch_size = _checked(model, as_split(data, "test", data_dir), seed, batch_size)
+    name, attacker, targets = _attacker(attack, options, targets, model, split) if attack else ("", None, None)
+    budgets = request.read_budgets(eps, attacker.threat, split) if attacker else []
+    indices = request.choose_samples(split, samples, seed)
+
+    with under_attack(model, split, device, batch_size, seed) as victim:
+        job = Job(victim, split, indices, seed)
+        precision = job.prepare(attacker, targets) if attacker else "float32"
+        sweep = Sweep(job, budgets)
+        if attacker:
+            sweep.run(attacker)
+        described_model = describe_model(victim.model)
+
+    records, card = sweep.records(), victim.model.card
+    return Result(
+        model=described_model,
+        defence=[defence.to_dict() for defence in card.defences] if card else [],
+        dataset=describe_data(job),
+        attack={"name": name, "threat": attacker.threat.name, **attacker.describe(budgets)} if attacker else {},
+        points=[Point.measure(records, budget) for budget in budgets],
+        flags=model_flags(job) + sweep_flags(sweep),
+        provenance={
+            "seed": seed,
+            "resolution": list(split.shape),
+            "device": device_name(victim.device),
+            "batch_size": victim.batch_size,
+            "search_precision": precision,
+            "passes": dict(victim.passes),
+            "pairs": sweep.summary(),
+            "attack_source_sha256": fingerprints.source_hash([type(attacker)]) if attacker else None,
+            "versions": fingerprints.versions(),
+            "seconds": time.perf_counter() - started,
+        },
+        records=records,
+        examples=[
+            Example(position, split.batch(indices[position : position + 1])[0][0].cpu(), adversarial)
+            for position, adversarial in sorted(sweep.examples.items())
+        ],
+    )
+
+
+def attack(
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    attack: str | Choice,
+    *,
+    eps: float | str,
+    targets: Tensor | None = None,
+    seed: int = 0,
+    device: DeviceLike = None,
+    batch_size: int | None = None,
+    **options: Any,
+) -> Found:
+    """Make an adversarial example of each image, at one budget. Other keywords are options of the attack.
+
+    An image that the model already gets wrong comes back unchanged, unless `early_stop=False`.
+    """
+    split, seed, batch_size = _checked(model, as_split((images, labels), "test"), seed, batch_size)
+    name, attacker, targets = _attacker(attack, options, targets, model, split)
+    budgets = request.read_budgets([] if eps is None else eps, attacker.threat, split)
+    if len(budgets) > 1:
+        raise RobcapsError("`attack` takes one budget. Use `evaluate` for a sweep.")
+
+    with under_attack(model, split, device, batch_size, seed) as victim:
+        job = Job(victim, split, torch.arange(len(split)), seed)
+        job.prepare(attacker, targets)
+        success = job.prediction != job.labels if job.targets is None else job.prediction == job.targets
+        adversarial, prediction = split.tensors()[0].to("cpu", copy=True), job.prediction.clone()
+        distance = torch.where(success, 0.0, math.inf).double()
+        wanted = ~success if attacker.options.early_stop and not victim.is_random else torch.ones_like(success)
+        positions = (wanted & (budgets[0] > 0)).nonzero()[:, 0]
+        radii = torch.full(positions.shape, budgets[0], dtype=torch.float64)
+        for group, trial in job.trials(attacker, positions, radii, f"Attacking with {name}"):
+            # A clean error is itself a success, which a failed last step must not undo.
+            taken = trial.success.cpu() | ~success[group] | victim.is_random
+            found = (trial.adversarial, trial.success, trial.distance, trial.prediction)
+            for column, values in zip((adversarial, success, distance, prediction), found, strict=True):
+                column[group[taken]] = values.cpu()[taken]
+    return Found(*(column.to(split.images.device) for column in (adversarial, success, distance, prediction)))
+
+
+def _checked(model: nn.Module, split: Split, seed: int, batch_size: int | None) -> tuple[Split, int, int | None]:
+    if not isinstance(model, nn.Module):
+        raise RobcapsError(f"The model must be an `nn.Module`, not a {type(model).__name__}. See `load_model`.")
+    if isinstance(model, Model) and model.card:
+        model.card.check_can_be_scored_on(split)
+    return split, parse_count(seed, "seed", 0), None if batch_size is None else parse_count(batch_size, "batch_size")
+
+
+def _attacker(
+    chosen: str | Choice, options: dict[str, Any], targets: Tensor | None, model: nn.Module, split: Split
+) -> tuple[str, Attack[Any], Tensor | None]:
+    if targets is not None:
+        targets = checked_labels(targets, len(split), "targets")
+        options = {"targeted": True} | options
+    name, attacker = request.make_attack(chosen, options)
+    if targets is not None and not attacker.options.targeted:
+        raise RobcapsError("Targets were given with targeted=False. Drop one of the two.")
+    request.check_attack_fits(name, attacker, model)
+    return name, attacker, targets

@@ -1,0 +1,38 @@
+"""Using a caller's model without leaving a trace on it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor, nn
+
+
+@contextmanager
+def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Inside the block the model is frozen, in float32, in evaluation mode and on `device`.
+
+    Its tensors are swapped for stand-ins and never written to. A deep copy would be simpler, but closures and
+    compiled forwards would still reach the original, and some models cannot be copied.
+    """
+    with ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        stand_ins: dict[int, Tensor] = {}
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
+            for table in (module._parameters, module._buffers):
+                for name, tensor in list(table.items()):
+                    if tensor is not None:
+                        if id(tensor) not in stand_ins:
+                            stand_ins[id(tensor)] = _stand_in(tensor, device)
+                        undo.callback(table.__setitem__, name, tensor)
+                        table[name] = stand_ins[id(tensor)]  # type: ignore[assignment]
+        model.eval()
+        yield
+
+
+def _stand_in(tensor: Tensor, device: torch.device) -> Tensor:
+    is_parameter = isinstance(tensor, nn.Parameter)
+    dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+    # Buffers are copied because a forward pass may update them; inference tensors, because autograd refuses them.
+    moved = tensor.detach().to(device, dtype, copy=not is_parameter or tensor.is_inference())
+    return nn.Parameter(moved, requires_grad=False) if is_parameter else moved

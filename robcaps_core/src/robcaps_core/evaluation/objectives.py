@@ -1,0 +1,38 @@
+"""The two objectives that attacks use by default."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from robcaps_core.interfaces.attack import Objective
+
+
+def split_scores(scores: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sample's score for its class (N,), and its scores with that one at minus infinity (N, K)."""
+    column = classes[:, None]
+    return scores.gather(1, column)[:, 0], scores.scatter(1, column, -math.inf)
+
+
+def margin(scores: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+    """Positive once the label has lost or, with targets, once the target has won."""
+    own, others = split_scores(scores, labels if targets is None else targets)
+    lead = others.amax(1) - own
+    return lead if targets is None else -lead
+
+
+class Margin(Objective):
+    def __call__(self, scores: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+        return margin(scores, labels, targets)
+
+
+class CrossEntropy(Objective):
+    def __call__(self, scores: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+        classes = labels if targets is None else targets
+        loss = functional.cross_entropy(scores, classes, reduction="none")
+        # Once the probability rounds to 1 the gradient is wrong, and then zero. The log-odds have the same
+        # direction in exact arithmetic and never saturate, so they take over there.
+        own, others = split_scores(scores, classes)
+        loss = torch.where(loss > 0, loss, others.logsumexp(1) - own)
+        return loss if targets is None else -loss

@@ -1,0 +1,35 @@
+"""Describing what was evaluated, closely enough to repeat it."""
+
+from typing import Any
+
+from robcaps_core import fingerprints
+from robcaps_core.evaluation.job import Job
+from robcaps_core.interfaces.model import Model
+from robcaps_core.models.wrapper import Wrapper
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    inner = model.module if isinstance(model, Wrapper) else model
+    described = model.card.summary() if model.card else {"name": type(inner).__name__}
+    return described | {
+        "scores": model.scores_are,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "weights_sha256": fingerprints.tensor_hash([*model.parameters(), *model.buffers()]),
+        "source_sha256": fingerprints.source_hash({type(module) for module in model.modules()}),
+    }
+
+
+def describe_data(job: Job) -> dict[str, Any]:
+    split = job.split
+    images = (split.images[indices] for indices in job.indices.split(1024))
+    return {
+        "name": split.dataset.name if split.dataset else "tensors",
+        "options": dict(split.dataset.choice.options) if split.dataset else {},
+        "split": split.name,
+        "size": len(split),
+        "class_names": list(split.class_names),
+        "notes": list(split.notes),
+        "samples_sha256": fingerprints.settings_hash(
+            [fingerprints.tensor_hash(images), fingerprints.tensor_hash([job.labels])]
+        ),
+    }

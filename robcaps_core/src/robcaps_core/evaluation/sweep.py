@@ -1,0 +1,118 @@
+"""Attacking at several budgets without repeating work."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from robcaps_core.evaluation.job import Job
+from robcaps_core.evaluation.trial import Trial
+from robcaps_core.interfaces.attack import Attack
+from robcaps_core.interfaces.metric import Records
+
+AUDITED_SHARE = 0.05
+FEWEST_AUDITED = 32
+PICTURED_SAMPLES = 10
+
+
+class Sweep:
+    """Finds the smallest of the `budgets` at which each correctly classified sample is fooled.
+
+    An example found at one budget is valid at every larger one. The converse, that a survivor also survives
+    smaller budgets, saves most of the time and is only an inference, so it is audited.
+    """
+
+    _attack: Attack[Any]
+
+    def __init__(self, job: Job, budgets: Sequence[float]) -> None:
+        self._job = job
+        self.budgets = torch.tensor([budget for budget in budgets if budget > 0], dtype=torch.float64)
+        correct = job.prediction == job.labels
+        self.fooled_at = torch.where(correct, math.inf, 0.0).double()
+        self.distance = self.fooled_at.clone()
+        self.fooled_as = torch.where(correct, -1, job.prediction)
+        self._attacked = torch.zeros(len(job), len(self.budgets), dtype=torch.bool)
+        self._closest_call = torch.full_like(self.fooled_at, -math.inf)
+        self.zero_gradients, self.bad_gradients = torch.zeros_like(correct), torch.zeros_like(correct)
+        self.audited = self.audit_breaks = 0
+        self._pictured = set(correct.nonzero()[:PICTURED_SAMPLES, 0].tolist())
+        self.examples: dict[int, Tensor] = {}
+
+    def run(self, attack: Attack[Any]) -> None:
+        self._attack = attack
+        if attack.infers_survivors and not attack.options.exhaustive and not self._job.victim.is_random:
+            self._descend()
+            if not self._looks_masked():
+                self._audit()
+                if not self.audit_breaks and not self._looks_masked():
+                    return
+        for level in range(len(self.budgets)):
+            self._attack_level(level, self._untested()[:, level])
+
+    def records(self) -> Records:
+        job = self._job
+        targets = torch.full_like(job.labels, -1) if job.targets is None else job.targets
+        columns = (job.indices, job.labels, targets, job.prediction, self.fooled_at, self.distance, self.fooled_as)
+        return Records(*(column.numpy() for column in columns))
+
+    def summary(self) -> dict[str, int]:
+        """How many (sample, budget) pairs were attacked, inferred and audited."""
+        counts = {"attacked": int(self._attacked.sum()), "inferred": int(self._untested().sum())}
+        return counts | {"audited": self.audited, "audit_breaks": self.audit_breaks}
+
+    def unbounded_survivors(self) -> int:
+        unbounded = any(self._attack.threat.is_unbounded(b, self._job.split.shape) for b in self.budgets.tolist())
+        return int(self.fooled_at.isinf().sum()) if unbounded else 0
+
+    def _untested(self) -> Tensor:
+        """The (sample, budget) pairs that count as survived and were not attacked."""
+        return (self.fooled_at[:, None] > self.budgets) & ~self._attacked
+
+    def _descend(self) -> None:
+        for level in reversed(range(len(self.budgets))):
+            fooled_above = self.fooled_at <= (self.budgets[level + 1] if level + 1 < len(self.budgets) else math.inf)
+            self._attack_level(level, fooled_above & self._untested()[:, level])
+
+    def _looks_masked(self) -> bool:
+        return bool(self.zero_gradients.any() or self.bad_gradients.any() or self.unbounded_survivors())
+
+    def _audit(self) -> None:
+        """Attack some inferred pairs anyway: the closest calls, at their next budget down, and a seeded draw."""
+        positions, levels = self._untested().nonzero().unbind(1)
+        count = min(len(positions), max(FEWEST_AUDITED, math.ceil(AUDITED_SHARE * len(positions))))
+        levels_below_survival = self._untested().sum(1)[positions] - levels
+        by_closeness = numpy.lexsort((-self._closest_call[positions].numpy(), levels_below_survival.numpy()))
+        others = numpy.random.default_rng(self._job.seed).permutation(by_closeness[count // 2 :])
+        chosen = torch.from_numpy(numpy.concatenate([by_closeness[: count // 2], others])[:count])
+        before = self.fooled_at.clone()
+        self._attack_pairs(positions[chosen], levels[chosen], "Auditing inferred survivors")
+        self.audited, self.audit_breaks = count, int((self.fooled_at < before).sum())
+
+    def _attack_level(self, level: int, chosen: Tensor) -> None:
+        positions = chosen.nonzero()[:, 0]
+        title = f"Attacking at {self._attack.threat.label} {self.budgets[level]:.4g}"
+        self._attack_pairs(positions, torch.full_like(positions, level), title)
+
+    def _attack_pairs(self, positions: Tensor, levels: Tensor, title: str) -> None:
+        self._attacked[positions, levels] = True
+        for group, trial in self._job.trials(self._attack, positions, self.budgets[levels], title):
+            self._record(group, trial)
+
+    def _record(self, positions: Tensor, trial: Trial) -> None:
+        success, distance, prediction = trial.success.cpu(), trial.distance.cpu(), trial.prediction.cpu()
+        self._closest_call[positions[~success]] = trial.closest_call.cpu()[~success]
+        if "gradients" in self._attack.needs:
+            self.zero_gradients[positions[~success & ~trial.had_gradient.cpu()]] = True
+            self.bad_gradients[positions[~success & trial.had_bad_gradient.cpu()]] = True
+        # An example may be cheaper than its budget, and then settles smaller budgets too.
+        smallest = self.budgets[self._attack.threat.allows(distance[:, None], self.budgets).int().argmax(1)]
+        for row in success.nonzero()[:, 0].tolist():
+            position = int(positions[row])
+            if distance[row] < self.distance[position]:
+                self.fooled_at[position], self.distance[position] = smallest[row], distance[row]
+                self.fooled_as[position] = prediction[row]
+                if position in self._pictured:
+                    self.examples[position] = trial.adversarial[row].to("cpu", copy=True)

@@ -1,0 +1,154 @@
+"""One attack on one group of samples, and the verdict on what it proposes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy
+import torch
+from torch import Tensor
+
+from robcaps_core.errors import PluginError
+from robcaps_core.evaluation.objectives import margin
+from robcaps_core.evaluation.victim import Victim
+from robcaps_core.interfaces.attack import Attack, GradientAttack
+from robcaps_core.interfaces.model import as_logits
+from robcaps_core.progress import Advance
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Images with their labels, any targets, and their positions in the split."""
+
+    images: Tensor
+    labels: Tensor
+    targets: Tensor | None
+    indices: Tensor
+
+
+class Probe(NamedTuple):
+    """What one gradient pass shows. `looks_fooled` is the search's opinion, not a verdict."""
+
+    objective: Tensor
+    gradient: Tensor
+    looks_fooled: Tensor
+
+
+class Trial:
+    """What `Attack.run` receives. `rows` are positions among the trial's samples, and `budgets` is (N,)."""
+
+    def __init__(
+        self, victim: Victim, attack: Attack[Any], samples: Samples, budgets: Tensor, seed: int, advance: Advance
+    ) -> None:
+        self.images, self.labels, self.targets = samples.images, samples.labels, samples.targets
+        self.budgets = budgets.to(victim.device, torch.float64)
+        self.threat = attack.threat
+        self.is_random = victim.is_random
+        # A randomised model can miss by luck, so only an attack's last candidate is held against it.
+        self.stops_early: bool = attack.options.early_stop and not victim.is_random
+        self._victim, self._attack, self._indices, self._seed = victim, attack, samples.indices, seed
+        self._advance = advance
+        self._passes = 0
+
+        self.success = torch.zeros_like(self.labels, dtype=torch.bool)
+        self.adversarial = self.images.clone()
+        self.prediction = torch.full_like(self.labels, -1)
+        self.distance = torch.full_like(self.budgets, math.inf)
+        self.closest_call = torch.full_like(self.budgets, -math.inf)
+        self.had_gradient = torch.zeros_like(self.success)
+        self.had_bad_gradient = torch.zeros_like(self.success)
+        self._unjudged: dict[int, Tensor] = {}
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def open_rows(self) -> Tensor:
+        """The samples that are still to be attacked."""
+        return (~self.success if self.stops_early else torch.ones_like(self.success)).nonzero()[:, 0]
+
+    def generators(self, rows: Tensor, stream: int = 0) -> list[numpy.random.Generator]:
+        """A generator for each sample, which depends only on the seed, the sample's index and `stream`."""
+        return [numpy.random.default_rng([self._seed, index, stream]) for index in self._indices[rows.cpu()].tolist()]
+
+    def scores(self, rows: Tensor, candidates: Tensor) -> Tensor:
+        """The search's scores for the candidates, as logits or logarithms: (len(rows), K)."""
+        self._count_pass()
+        scores = self._victim.scores(self.threat.render(self.images[rows], candidates))
+        return as_logits(scores, self._victim.model.scores_are)
+
+    def probe(self, rows: Tensor, candidates: Tensor, attack: GradientAttack[Any]) -> Probe:
+        """The attack's objective and its gradient. Entries that are not finite become zero, and are flagged."""
+        self._count_pass()
+        labels, targets = self.labels[rows], self._targets(rows)
+
+        def objective(scores: Tensor, batch: slice) -> Tensor:
+            return attack.objective(scores, labels[batch], None if targets is None else targets[batch])
+
+        scores, values, gradient = self._victim.gradients(candidates, objective, votes=attack.options.votes)
+        self.had_bad_gradient[rows] |= ~gradient.flatten(1).sum(1).isfinite()
+        gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
+        self.had_gradient[rows] |= gradient.flatten(1).any(1)
+        return Probe(values, gradient, self.reaches_goal(rows, scores))
+
+    def reaches_goal(self, rows: Tensor, scores: Tensor) -> Tensor:
+        """Whether these scores leave the label or, in a targeted trial, pick the target."""
+        predictions = scores.argmax(1)
+        return predictions != self.labels[rows] if self.targets is None else predictions == self.targets[rows]
+
+    def offer(self, rows: Tensor, candidates: Tensor, looks_fooled: Tensor) -> Tensor:
+        """Hand in the candidates that look successful. Returns the mask of rows that may now leave the batch."""
+        if self.stops_early:
+            self.verify(rows[looks_fooled], candidates[looks_fooled])
+            return self.success[rows]
+        # The attack goes on regardless, so these are judged only if its later candidates fail.
+        for row, candidate in zip(rows[looks_fooled].tolist(), candidates[looks_fooled], strict=True):
+            self._unjudged[row] = candidate.clone()
+        return torch.zeros_like(looks_fooled)
+
+    def verify(self, rows: Tensor, candidates: Tensor) -> None:
+        """Have candidates judged now. A success is kept, and replaces an earlier one."""
+        if not self.is_random:
+            self._judge(rows, candidates)
+
+    def run(self) -> None:
+        """Run the attack and judge what it returns."""
+        candidates = self._attack.run(self)
+        if not isinstance(candidates, Tensor) or len(candidates) != len(self):
+            raise PluginError(f"{type(self._attack).__name__}.run must return one candidate for each sample.")
+        rows = self.open_rows()
+        self._judge(rows, candidates[rows])
+        if earlier := [row for row in self._unjudged if not self.success[row]]:
+            self.verify(rows.new_tensor(earlier), torch.stack([self._unjudged[row] for row in earlier]))
+        self._advance(len(self) * max(0.0, 1 - self._passes / self._attack.passes))
+
+    def _judge(self, rows: Tensor, candidates: Tensor) -> None:
+        if not len(rows):
+            return
+        clean, candidates = self.images[rows], candidates.detach()
+        images, cost = self.threat.render(clean, candidates), self.threat.cost(clean, candidates).double()
+        self._check_allowed(images, cost, self.budgets[rows])
+        scores = self._victim.judge(images)
+        fooled = self.reaches_goal(rows, scores)
+        closeness = margin(as_logits(scores, self._victim.model.scores_are), self.labels[rows], self._targets(rows))
+        self.closest_call[rows] = torch.maximum(self.closest_call[rows], closeness)
+        replaces = fooled | ~self.success[rows]
+        self.adversarial[rows[replaces]] = images[replaces]
+        self.prediction[rows[replaces]] = scores.argmax(1)[replaces]
+        self.distance[rows[fooled]] = cost[fooled]
+        self.success[rows] |= fooled
+
+    def _check_allowed(self, images: Tensor, cost: Tensor, budgets: Tensor) -> None:
+        name = type(self._attack).__name__
+        if not ((images >= 0) & (images <= 1)).all():
+            raise PluginError(f"{name} proposed an image with pixels that are NaN or outside [0, 1].")
+        over = ~self.threat.allows(cost, budgets)
+        if over.any():
+            raise PluginError(f"{name} exceeded its budget of {budgets[over][0]:.7g}, at {cost[over][0]:.7g}.")
+
+    def _targets(self, rows: Tensor) -> Tensor | None:
+        return None if self.targets is None else self.targets[rows]
+
+    def _count_pass(self) -> None:
+        self._passes += 1
+        if self._passes <= self._attack.passes:
+            self._advance(len(self) / self._attack.passes)

@@ -1,0 +1,59 @@
+"""Hashes of what determines a result: tensors, settings and source code."""
+
+import hashlib
+import inspect
+import json
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+import numpy
+import torch
+from torch import Tensor
+
+
+def tensor_hash(tensors: Iterable[Tensor]) -> str:
+    """SHA-256 of shapes, types and values, whatever the device and memory layout."""
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def settings_hash(settings: object) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+def source_hash(definitions: Iterable[object]) -> str | None:
+    """SHA-256 of the packages or scripts that define these classes and functions, with their bases.
+
+    None when one of them has no source file, as in a notebook. Torch and the core are left to `versions`.
+    """
+    modules: set[str] = set()
+    for definition in definitions:
+        lineage = inspect.getmro(definition) if isinstance(definition, type) else [definition]
+        modules.update(getattr(item, "__module__", "").partition(".")[0] for item in lineage)
+    files: list[Path] = []
+    for name in sorted(modules - {"torch", "robcaps_core"} - set(sys.stdlib_module_names)):
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file is None or not Path(file).is_file():
+            return None
+        files += sorted(Path(file).parent.rglob("*.py")) if Path(file).name == "__init__.py" else [Path(file)]
+    return files_hash(files)
+
+
+def files_hash(files: Iterable[Path]) -> str:
+    return settings_hash([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])
+
+
+def versions() -> dict[str, str]:
+    """The versions that can change a number."""
+    ours = next(iter(metadata.entry_points(group="robcaps", name="core"))).dist
+    return {
+        "robcaps": ours.version if ours else "unknown",
+        "torch": str(torch.__version__),
+        "numpy": numpy.__version__,
+        "python": ".".join(map(str, sys.version_info[:3])),
+    }

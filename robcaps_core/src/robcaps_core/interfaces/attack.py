@@ -1,0 +1,75 @@
+"""The attack and objective contracts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from torch import Tensor
+
+from robcaps_core.attack_options import AttackOptions, GradientOptions
+from robcaps_core.interfaces.model import ScoreKind, as_logits
+from robcaps_core.interfaces.threat import ThreatModel
+from robcaps_core.plugins.registry import registry
+
+if TYPE_CHECKING:
+    from robcaps_core.evaluation.trial import Trial
+
+AnyOptions = TypeVar("AnyOptions", bound=AttackOptions)
+AnyGradientOptions = TypeVar("AnyGradientOptions", bound=GradientOptions)
+
+
+class Objective(ABC):
+    """What a gradient attack maximises, for each sample."""
+
+    def __init__(self, options: Any = None) -> None:
+        self.options = options
+
+    @abstractmethod
+    def __call__(self, scores: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+        """Grows as `scores` (N, K) leave `labels` or, when given, approach `targets`: (N,)."""
+
+
+class Attack(ABC, Generic[AnyOptions]):
+    """Proposes a candidate for each sample. The core alone decides which of them succeed."""
+
+    threat: ThreatModel
+    needs: frozenset[str] = frozenset({"probabilities"})  # or "gradients", and "votes"
+    passes: int = 1  # the most that one sample takes; sizes the progress bar and the choice of precision
+    infers_survivors: bool = False  # whether surviving one budget says enough about the smaller ones
+
+    def __init__(self, options: AnyOptions) -> None:
+        self.options = options
+
+    def prepare(self, scores_are: ScoreKind) -> None:
+        """Settle the options that depend on the model, before any `run`."""
+
+    @abstractmethod
+    def run(self, trial: "Trial") -> Tensor:
+        """Return one candidate for each of the trial's samples, within that sample's budget."""
+
+    def describe(self, budgets: Sequence[float]) -> dict[str, Any]:
+        """Every resolved option, for the result."""
+        return self.options.to_dict()
+
+
+class GradientAttack(Attack[AnyGradientOptions]):
+    """An attack that takes its gradients from `trial.probe(rows, candidates, self)`."""
+
+    def __init__(self, options: AnyGradientOptions) -> None:
+        super().__init__(options)
+        self.threat = registry().create("threat", options.norm)
+        self.needs = frozenset({"gradients", "votes"} if options.votes else {"gradients"})
+        if options.objective != "auto":
+            registry().find("objective", options.objective)
+
+    def prepare(self, scores_are: ScoreKind) -> None:
+        if self.options.objective == "auto":
+            self.options = replace(self.options, objective="margin" if scores_are == "lengths" else "cross-entropy")
+        self._objective: Objective = registry().create("objective", self.options.objective)
+        raw_lengths = scores_are == "lengths" and self.options.lengths == "raw"
+        self._read_as: ScoreKind = "logits" if raw_lengths else scores_are
+
+    def objective(self, scores: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+        """The value to maximise, from the model's scores or its vote scores: (N,)."""
+        return self._objective(as_logits(scores, self._read_as), labels, targets)

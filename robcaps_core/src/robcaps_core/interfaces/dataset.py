@@ -1,0 +1,69 @@
+"""The data set contract."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robcaps_core.options import Choice
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images (N, C, H, W), as uint8 or as floats in [0, 1], with their labels (N,)."""
+
+    images: Tensor
+    labels: Tensor
+    class_names: tuple[str, ...] = ()
+    groups: Tensor | None = None  # near-identical images share a group, which validation never divides
+    notes: tuple[str, ...] = ()  # what a reader of any figure must know, such as "generated" or "a subset"
+    name: str = ""  # this and `dataset` are filled in by `load_dataset`
+    dataset: "Dataset | None" = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        _, channels, height, width = self.images.shape
+        return channels, height, width
+
+    def batch(self, indices: Tensor | slice, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+        """The chosen samples, as float32 images in [0, 1] and int64 labels."""
+        return as_floats(self.images[indices].to(device)), self.labels[indices].to(device, torch.int64)
+
+    def tensors(self) -> tuple[Tensor, Tensor]:
+        """The whole split, as float32 images in [0, 1] and int64 labels."""
+        return self.batch(slice(None))
+
+
+def as_floats(images: Tensor) -> Tensor:
+    return images.float().div_(255) if images.dtype == torch.uint8 else images.float()
+
+
+class Dataset(ABC):
+    """A source of `train` and `test` splits. Its target is called as `target(root, options)`."""
+
+    name: str = ""  # this and `choice` are filled in by `load_dataset`
+    choice: Choice
+    samples: int = 1000  # how many are evaluated by default
+    budgets: Mapping[str, Sequence[float]] = {}  # a default sweep for each threat model
+    mirrors: bool = False  # whether a horizontal flip keeps the label
+    source: str = ""  # the collection that its training images come from, where other sets draw on it too
+    test_is_training_data_of: str = ""  # a `source` whose training images include this set's test split
+
+    def __init__(self, root: Path, options: Any) -> None:
+        self.root = root
+        self.options = options
+
+    @abstractmethod
+    def load(self, split: str) -> Split:
+        """Read `train` or `test`."""
+
+    def trains_on(self) -> Choice | None:
+        """The data set that models for this one are trained on, where that is another."""
+        return None

@@ -1,0 +1,91 @@
+"""A user's own model, named as `file.py:factory`."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from torch import nn
+
+from robcaps_core import fingerprints
+from robcaps_core.errors import RobcapsError, UnknownNameError, first_line
+from robcaps_core.interfaces.model import Model, ModelSpec
+from robcaps_core.models.wrapper import Wrapper
+from robcaps_core.options import Options, option
+from robcaps_core.plugins.declaration import Plugin
+
+
+@dataclass(frozen=True)
+class FactoryOptions(Options):
+    scores: str | None = option(None, "What the module returns.", choices=("logits", "probabilities", "lengths"))
+
+
+def names_a_file(name: str) -> bool:
+    return ".py:" in name.lower() or name.lower().endswith(".py")
+
+
+def factory_plugin(name: str) -> Plugin:
+    """Declare the named function or class as a model. The file runs only when the model is built."""
+    file, _, attribute = name.rpartition(":")
+    if not file.lower().endswith(".py") or not attribute:
+        raise RobcapsError(
+            f"Name the function or class that builds the model too, as in {name.rstrip(':')}:make_model."
+        )
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
+        raise RobcapsError(f"The model file {file} does not exist.")
+
+    def build(spec: ModelSpec, options: FactoryOptions) -> Model:
+        with _as_a_script(path, name):
+            module = _call(_import(path), attribute, spec)
+        if not isinstance(module, nn.Module):
+            raise RobcapsError(f"{name} must return an `nn.Module`, and returned a {type(module).__name__}.")
+        return module if isinstance(module, Model) else Wrapper(module, spec.normaliser(), options.scores)  # type: ignore[arg-type]
+
+    return Plugin("model", name, "The user's own model.", build, FactoryOptions)
+
+
+def factory_source_hash(name: str) -> str:
+    """Covers the file and what it imported from its own folder, which may define layers that leave no class behind."""
+    path = Path(name.rpartition(":")[0]).expanduser().resolve()
+    files = {Path(getattr(module, "__dict__", {}).get("__file__") or "") for module in list(sys.modules.values())}
+    neighbours = [file for file in files if file.parent == path.parent and file.suffix == ".py" and file.is_file()]
+    return fingerprints.files_hash(sorted({path, *neighbours}))
+
+
+@contextmanager
+def _as_a_script(path: Path, name: str) -> Iterator[None]:
+    """Let the file import its neighbours, and report its failures as the user's to fix."""
+    sys.path.insert(0, str(path.parent))
+    try:
+        yield
+    except RobcapsError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise RobcapsError(f"Building {name} failed ({first_line(error)}).") from error
+    finally:
+        sys.path.remove(str(path.parent))
+
+
+def _import(path: Path) -> ModuleType:
+    name = f"robcaps_user_{fingerprints.settings_hash(str(path))[:12]}"
+    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location(name, path))  # type: ignore[arg-type]
+    sys.modules[name] = module
+    # From the source itself: cached bytecode can miss an edit made within the same second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _call(module: ModuleType, attribute: str, spec: ModelSpec) -> object:
+    if not hasattr(module, attribute):
+        defined = (key for key, item in vars(module).items() if getattr(item, "__module__", "") == module.__name__)
+        raise UnknownNameError(f"function or class in {module.__file__}:", attribute, defined)
+    factory = getattr(module, attribute)
+    if isinstance(factory, nn.Module):
+        return factory
+    offered = {"shape": spec.shape, "classes": spec.classes, "num_classes": spec.classes}
+    return factory(**{key: value for key, value in offered.items() if key in inspect.signature(factory).parameters})

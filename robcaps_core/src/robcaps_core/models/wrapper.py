@@ -1,0 +1,98 @@
+"""Presenting any `nn.Module` as a `Model`."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+
+from robcaps_core.errors import RobcapsError, UnknownNameError
+from robcaps_core.interfaces.model import Model, ScoreKind
+from robcaps_core.models.normalise import Normalise, Statistics, read_statistics
+
+_SCORE_KEYS = ("logits", "scores", "out")
+
+
+class Wrapper(Model):
+    """Normalises for a foreign module, and finds the scores in what it returns."""
+
+    def __init__(self, module: nn.Module, normalise: Normalise, scores: ScoreKind | None) -> None:
+        super().__init__()
+        self.normalise = normalise
+        self.module = module
+        self.training = module.training
+        self.scores_are = scores or "logits"
+        self._kind_is_given = scores is not None
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores = self._output(images)
+        # Class capsules (N, K, D) stand for their lengths.
+        return scores.float().norm(dim=2) if scores.dim() == 3 else scores
+
+    def recognise_scores(self, images: Tensor) -> None:
+        """Tell logits from probabilities and capsule lengths, unless the caller has said which they are."""
+        if self._kind_is_given:
+            return
+        # Far outside [0, 1], logits leave that range too, while probabilities and squashed lengths cannot.
+        probes = torch.cat([images, images * 64 - 32, 32 - images * 64])
+        output = self._output(probes).float()
+        scores = output[output.flatten(1).isfinite().all(1)]
+        if output.dim() == 3:
+            self.scores_are = "lengths"
+        elif not len(scores) or scores.min() < 0 or scores.max() > 1 + 1e-4:
+            self.scores_are = "logits"
+        else:
+            self.scores_are = "probabilities" if (scores.sum(1) - 1).abs().max() < 1e-2 else "lengths"
+
+    def _output(self, images: Tensor) -> Tensor:
+        output = self.module(self.normalise(images))
+        if isinstance(output, Mapping):
+            output = next((output[key] for key in _SCORE_KEYS if key in output), tuple(output.values()))
+        if isinstance(output, tuple | list):
+            output = _only_scores(output, images)
+        if isinstance(output, Tensor) and output.dim() > 2:
+            output = output.squeeze(tuple(range(1, output.dim())))
+        if not _could_be_scores(output, images):
+            got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            raise RobcapsError(
+                f"For {len(images)} images the model returned {got}. It must return one score for each of at least "
+                "two classes, (N, K), or class capsules, (N, K, D). For a single logit z, return `cat([-z, z], 1) / 2`."
+            )
+        scores: Tensor = output
+        return scores
+
+
+def _could_be_scores(output: object, images: Tensor) -> bool:
+    return (
+        isinstance(output, Tensor)
+        and output.is_floating_point()
+        and output.dim() in (2, 3)
+        and len(output) == len(images)
+        and output.shape[1] > 1
+    )
+
+
+def _only_scores(outputs: tuple[object, ...] | list[object], images: Tensor) -> object:
+    """Pick the scores from a tuple, by convention its first item, and refuse when a later one is as likely."""
+    tensors = [item for item in outputs if isinstance(item, Tensor) and _could_be_scores(item, images)]
+    if tensors and any(item.shape[1] < tensors[0].shape[1] for item in tensors[1:]):
+        shapes = ", ".join(str(tuple(item.shape)) for item in tensors)
+        raise RobcapsError(
+            f"The model returns several outputs, of shapes {shapes}, and the first is wider than a later one, "
+            "so it may be features. Put it in a module whose forward returns only the class scores."
+        )
+    return tensors[0] if tensors else outputs
+
+
+def wrap(
+    module: nn.Module, *, mean: Statistics = None, std: Statistics = None, scores: ScoreKind | None = None
+) -> Wrapper:
+    """Make a `Model` of a module that expects (images - mean) / std.
+
+    `scores` says whether it returns logits, probabilities or capsule lengths. By default that is recognised.
+    """
+    if scores is not None and scores not in get_args(ScoreKind):
+        raise UnknownNameError("kind of scores", scores, get_args(ScoreKind))
+    normalise = Normalise(read_statistics(mean, "mean") or (0.0,), read_statistics(std, "std") or (1.0,))
+    home = next(module.parameters(), None)
+    return Wrapper(module, normalise if home is None else normalise.to(home.device), scores)

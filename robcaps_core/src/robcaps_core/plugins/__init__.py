@@ -1,0 +1,1 @@
+"""Declaring and finding plugins. Nothing here imports torch."""

@@ -1,0 +1,95 @@
+"""Fast arithmetic for searching and training, and exact arithmetic for verdicts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_kernels_allowed: ContextVar[bool] = ContextVar("kernels_allowed", default=True)
+
+# Below these weight counts a layer is bound by memory, and the casts cost more than they save.
+_WORTH_LOWERING: dict[Callable[..., Any], int] = {functional.conv2d: 2**11, functional.linear: 2**17}
+
+
+def kernels_allowed() -> bool:
+    """False while a verdict is given: an operator with a fused kernel must then take its PyTorch path."""
+    return _kernels_allowed.get()
+
+
+@contextmanager
+def exact(device: torch.device) -> Iterator[None]:
+    """Plain float32: no autocast, no TF32 and no fused kernels."""
+    backends: Any = torch.backends
+    switches = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
+    before = [switch.fp32_precision for switch in switches]
+    token = _kernels_allowed.set(False)
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        _kernels_allowed.reset(token)
+        for switch, value in zip(switches, before, strict=True):
+            switch.fp32_precision = value
+
+
+def bfloat16_is_faster(device: torch.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
+class MixedPrecision(TorchFunctionMode):
+    """Runs a model's heavy layers in bfloat16, and its first and light layers in float32.
+
+    bfloat16 rounds a bright pixel to 1/256, as much as a whole budget, so the first layer never uses it.
+    Frozen weights are cast once and kept for as long as this object lives.
+    """
+
+    def __init__(self, device: torch.device, *, channels_last: bool = True) -> None:
+        super().__init__()
+        self._device_type = device.type
+        self._channels_last = channels_last
+        self._frozen: dict[int, tuple[Tensor, Tensor]] = {}
+        self._first_layer_ran = False
+        self.lowered_any = False
+
+    @contextmanager
+    def forward_pass(self) -> Iterator[None]:
+        self._first_layer_ran = False
+        with torch.autocast(self._device_type, torch.bfloat16), self:
+            yield
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func not in _WORTH_LOWERING or len(args) < 2 or not torch.is_autocast_enabled(self._device_type):
+            return func(*args, **kwargs)
+        inputs, weight, *rest = args
+        if self._first_layer_ran and weight.numel() >= _WORTH_LOWERING[func]:
+            self.lowered_any = True
+            return func(inputs, self._lowered(weight), *rest, **kwargs)
+        self._first_layer_ran = True
+        with torch.autocast(self._device_type, enabled=False):
+            return func(inputs.to(weight.dtype), self._laid_out(weight, weight.dtype), *rest, **kwargs)
+
+    def _lowered(self, weight: Tensor) -> Tensor:
+        # Only a parameter is sure to hold the same values on the next pass.
+        if weight.requires_grad or not isinstance(weight, torch.nn.Parameter):
+            return self._laid_out(weight, torch.bfloat16)
+        if id(weight) not in self._frozen:
+            self._frozen[id(weight)] = (weight, self._laid_out(weight, torch.bfloat16))
+        return self._frozen[id(weight)][1]
+
+    def _laid_out(self, weight: Tensor, dtype: torch.dtype) -> Tensor:
+        if self._channels_last and weight.dim() == 4:
+            return weight.to(dtype, memory_format=torch.channels_last)
+        return weight.to(dtype)

@@ -1,0 +1,165 @@
+"""`train`."""
+
+import copy
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from robcaps_core import fingerprints
+from robcaps_core.datasets import DataLike, as_split, class_count
+from robcaps_core.devices import DeviceLike, choose_device, device_name, seeded
+from robcaps_core.errors import RobcapsError, UnknownNameError
+from robcaps_core.evaluation.victim import under_attack
+from robcaps_core.interfaces.dataset import Split
+from robcaps_core.interfaces.model import Model
+from robcaps_core.models import building
+from robcaps_core.models.card import ModelCard
+from robcaps_core.models.checkpoints import load_weights, read_weights, save_model
+from robcaps_core.models.normalise import Statistics
+from robcaps_core.models.wrapper import Wrapper, wrap
+from robcaps_core.options import Choice, parse_count
+from robcaps_core.progress import listener
+from robcaps_core.storage import PathLike
+from robcaps_core.training import cache
+from robcaps_core.training.loop import Trainer
+from robcaps_core.training.recipe import Recipe, TrainingTask
+
+
+def train(
+    model: str | Choice | nn.Module,
+    dataset: DataLike,
+    *,
+    recipe: str | Choice = "quick",
+    defence: building.Defences = None,
+    routing: str | Choice | None = None,
+    mean: Statistics = None,
+    std: Statistics = None,
+    seed: int = 0,
+    retrain: bool = False,
+    device: DeviceLike = None,
+    data_dir: PathLike | None = None,
+    **changes: Any,
+) -> Model:
+    """Train a named model, or a copy of any module. Other keywords, such as `epochs`, change the recipe.
+
+    A named model is cached, and its interrupted run resumes; `retrain` starts afresh.
+    The result is in evaluation mode, on the CPU unless a `device` is named.
+    """
+    seed, where, defences = parse_count(seed, "seed", 0), choose_device(device), building.read_defences(defence)
+    if isinstance(model, str | Choice):
+        building.model_plugin(Choice.of(model).name)
+    split = as_split(dataset, "train", data_dir)
+    with torch.inference_mode(False), torch.enable_grad(), seeded(seed, where):
+        fresh = _untrained(model, split, {"routing": routing, "mean": mean, "std": std}, seed)
+        assert fresh.card is not None
+        card = replace(fresh.card, class_names=split.class_names)
+        choice = Choice.of(recipe, **changes)
+        settings = choose_recipe(fresh, choice, split, where)
+        training = _describe(split, choice.name.lower(), settings, seed, where)
+        run = _Run(fresh, replace(card, training=training), split, settings, defences, where)
+        path = None
+        if not isinstance(model, nn.Module):
+            path = cache.cache_path(fresh, replace(card, defences=defences), training, run.defences)
+        trained = run.train(None) if path is None else run.through_cache(path, retrain)
+    return trained.eval().to("cpu" if device is None else where)
+
+
+def choose_recipe(model: Model, choice: Choice, split: Split, device: torch.device) -> Recipe:
+    """The model's recipe of that name for this data and device, with the choice's changes."""
+    mirrors = bool(split.dataset and split.dataset.mirrors)
+    recipes = model.recipes(TrainingTask(len(split), split.shape, class_count(split), mirrors, device.type == "cuda"))
+    if choice.name.lower() not in recipes:
+        raise UnknownNameError("recipe", choice.name, recipes)
+    return recipes[choice.name.lower()].updated(choice.options, "train")
+
+
+def _untrained(given: str | Choice | nn.Module, split: Split, architecture: dict[str, Any], seed: int) -> Model:
+    classes = class_count(split)
+    if not isinstance(given, nn.Module):
+        model = building.build_model(given, shape=split.shape, classes=classes, seed=seed, **architecture)
+    elif any(value is not None for value in architecture.values()):
+        raise RobcapsError("routing, mean and std apply to a named model. Normalise a module with `robcaps.wrap`.")
+    else:
+        model = copy.deepcopy(given if isinstance(given, Model) else wrap(given)).float()
+        name = type(model.module if isinstance(model, Wrapper) else model).__name__
+        model.card = model.card or ModelCard(name, {}, split.shape, classes)
+    if not any(weight.requires_grad for weight in model.parameters()):
+        raise RobcapsError("The model has no trainable weights.")
+    if isinstance(given, nn.Module) or isinstance(model, Wrapper):
+        with under_attack(model, split, "cpu", None, seed) as victim:
+            if victim.classes < classes:
+                raise RobcapsError(f"The model scores {victim.classes} classes, and the data has {classes}.")
+    return model
+
+
+def _describe(split: Split, recipe: str, settings: Recipe, seed: int, device: torch.device) -> dict[str, Any]:
+    dataset = split.dataset
+    return {
+        "dataset": dataset.name if dataset else "tensors",
+        "source": (dataset.source or dataset.name) if dataset else "",
+        "data_sha256": fingerprints.tensor_hash(t for t in (split.images, split.labels, split.groups) if t is not None),
+        "recipe": recipe,
+        "settings": settings.to_dict(),
+        "seed": seed,
+        "device": device.type,
+        "versions": fingerprints.versions(),
+    }
+
+
+class _Run:
+    """One model's training, from its first weights to a defended model with a full card."""
+
+    def __init__(
+        self,
+        model: Model,
+        card: ModelCard,
+        split: Split,
+        recipe: Recipe,
+        choices: tuple[Choice, ...],
+        device: torch.device,
+    ) -> None:
+        self._model, self._card, self._split, self._recipe = model, card, split, recipe
+        self._choices, self._device = choices, device
+        self._training = card.training or {}
+        self._title = f"{card.name} on {self._training['dataset']}"
+        self.defences = building.make_defences(choices)
+
+    def through_cache(self, path: Path, retrain: bool) -> Model:
+        state = path.with_suffix(".unfinished")
+        with cache.locked(path):
+            if retrain:
+                state.unlink(missing_ok=True)
+            elif path.exists() and (cached := self._read(path)):
+                listener().note(f"Using the cached {self._title}, trained by the {self._training['recipe']} recipe.")
+                return cached
+            trained = self.train(state)
+            save_model(trained, path)
+            state.unlink(missing_ok=True)
+            listener().note(f"Cached as {path}")
+            return trained
+
+    def train(self, state: Path | None) -> Model:
+        listener().note(f"Training {self._title} by the {self._training['recipe']} recipe.")
+        started = time.perf_counter()
+        model = self._model.to(self._device)
+        trainer = Trainer(model, self._split, self._recipe, self.defences, self._training["seed"], state)
+        trainer.run(f"Training {self._card.name}")
+        outcome = {"hardware": device_name(self._device), "seconds": time.perf_counter() - started}
+        card = replace(self._card, training=self._training | outcome | {"history": trainer.history})
+        return building.defended(model, card, self._choices)
+
+    def _read(self, path: Path) -> Model | None:
+        try:
+            tensors, card = read_weights(path)
+        except RobcapsError:
+            card = None
+        if card is None:
+            listener().note(f"{path} is damaged, and is made again.")
+            return None
+        model = building.defended(self._model, replace(card, defences=()), card.defences)
+        load_weights(model, tensors, path, card.name)
+        return model

@@ -1,0 +1,27 @@
+"""Setting validation images aside from the training split."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from robcaps_core.interfaces.dataset import Split
+
+
+def hold_out(split: Split, share: float) -> tuple[Tensor, Tensor]:
+    """Indices to train on and to validate on: `share` of each class, in whole groups.
+
+    The draw is the same for every seed and model, so that their validation figures compare.
+    """
+    labels = split.labels.cpu()
+    groups = torch.arange(len(split)) if split.groups is None else split.groups
+    generator = torch.Generator().manual_seed(0)
+    held = torch.zeros(len(split), dtype=torch.bool)
+    owed = 0.0  # carried from class to class, so that many small classes still add up to the share
+    for label in labels.unique():
+        members = groups[labels == label].unique()
+        owed += share * len(members)
+        count = min(math.floor(owed + 1e-9), len(members) - 1)
+        owed -= count
+        held |= torch.isin(groups, members[torch.randperm(len(members), generator=generator)[:count]])
+    return (~held).nonzero()[:, 0], held.nonzero()[:, 0]

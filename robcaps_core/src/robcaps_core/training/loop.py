@@ -1,0 +1,183 @@
+"""The training loop. Each step depends only on the seed and its number, so a run resumes exactly."""
+
+import functools
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from robcaps_core.devices import reseed
+from robcaps_core.errors import RobcapsError
+from robcaps_core.interfaces.dataset import Split
+from robcaps_core.interfaces.defence import Defence, StepLoss, TrainingStep
+from robcaps_core.interfaces.model import Model
+from robcaps_core.models.checkpoints import read_tensors, write_tensors
+from robcaps_core.precision import MixedPrecision, bfloat16_is_faster
+from robcaps_core.progress import listener
+from robcaps_core.training.augment import augment
+from robcaps_core.training.holdout import hold_out
+from robcaps_core.training.optimisers import Optimisers, rate_factor
+from robcaps_core.training.recipe import Recipe
+
+SECONDS_BETWEEN_SAVES = 60.0
+_HISTORY_POINTS = 40
+_BYTES_KEPT_ON_GPU = 2**31
+
+
+class Trainer:
+    """Trains one model in place, on the device that it is on."""
+
+    def __init__(
+        self, model: Model, split: Split, recipe: Recipe, defences: Sequence[Defence], seed: int, state: Path | None
+    ) -> None:
+        self._model, self._recipe, self._defences, self._seed, self._state_file = model, recipe, defences, seed, state
+        self._device = next(model.parameters()).device
+        fits = self._device.type == "cuda" and split.images.nbytes < _BYTES_KEPT_ON_GPU
+        self._split = Split(split.images.to(self._device), split.labels.to(self._device)) if fits else split
+        self._training, self._validation = hold_out(split, recipe.validation)
+        if len(self._training) < 2:
+            raise RobcapsError("Training needs at least two images.")
+        self._batch_size = min(recipe.batch_size, len(self._training))
+        self._epoch_steps = len(self._training) // self._batch_size
+        self._easy_steps = math.ceil(recipe.epochs * self._epoch_steps)
+        self._steps = self._easy_steps + math.ceil(recipe.hard_epochs * self._epoch_steps)
+        self._own_layouts = [(weight, weight.data) for weight in model.parameters()]
+        self._mixed = self._set_up_precision()
+        self._optimisers = Optimisers(model, recipe)
+        self._order: tuple[int, Tensor] | None = None
+        self._step = 0
+        self._totals = torch.zeros(3, device=self._device)  # loss, accuracy and steps since the last record
+        self._best: dict[str, Tensor] = {}
+        self.history: list[dict[str, float]] = []
+
+    def run(self, title: str) -> None:
+        self._resume()
+        saved = time.monotonic()
+        with listener().task(title, self._steps) as advance:
+            advance(self._step)
+            while self._step < self._steps:
+                self._train_step()
+                self._record()
+                advance(1)
+                if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+                    self._save()
+                    saved = time.monotonic()
+        self._restore_best()
+        # Layout changes rounding, and a model must score the same now as when it is loaded later.
+        for weight, own_layout in self._own_layouts:
+            weight.data = own_layout.copy_(weight.data)
+
+    def _set_up_precision(self) -> MixedPrecision | None:
+        """Take channels-last and bfloat16 as far as this model runs with them: `view` on a map forbids the first."""
+        mixed = self._recipe.mixed_precision and bfloat16_is_faster(self._device)
+        images, _ = self._split.batch(self._training[:2], self._device)
+        for channels_last, lowered in ((True, mixed), (False, mixed)):
+            self._model.to(memory_format=torch.channels_last if channels_last else torch.contiguous_format)  # type: ignore[call-overload]
+            self._mixed = MixedPrecision(self._device, channels_last=channels_last) if lowered else None
+            try:
+                with torch.no_grad(), self._precision():
+                    self._model.eval()(images)
+            except (RuntimeError, TypeError):
+                continue
+            return self._mixed
+        return None
+
+    def _precision(self) -> AbstractContextManager[object]:
+        return nullcontext() if self._mixed is None else self._mixed.forward_pass()
+
+    def _train_step(self) -> None:
+        hard = self._step >= self._easy_steps
+        if self._step == self._easy_steps:
+            self._restore_best()
+            self._optimisers = Optimisers(self._model, self._recipe)
+        reseed(int(numpy.random.SeedSequence([self._seed, self._step]).generate_state(1)[0]), self._device)
+        images, labels = self._split.batch(self._batch_indices(), self._device)
+
+        def model_loss(step: TrainingStep) -> tuple[Tensor, Tensor]:
+            with self._precision():
+                return step.model.loss(step.images, step.labels, hard=hard)
+
+        step_loss: StepLoss = model_loss
+        for defence in reversed(self._defences):
+            step_loss = functools.partial(defence.loss, inner=step_loss)
+        step = TrainingStep(self._model.train(), augment(images, self._recipe), labels, self._step / self._steps)
+        loss, scores = step_loss(step)
+        loss.backward()  # type: ignore[no-untyped-call]
+        first, last = (self._easy_steps, self._steps) if hard else (0, self._easy_steps)
+        progress = (self._step - first + 0.5) / (last - first)
+        self._optimisers.step(rate_factor(self._recipe, progress, (last - first) / self._epoch_steps))
+        accuracy = (scores.argmax(1) == labels).float().mean()
+        self._totals += torch.stack([loss.detach().float(), accuracy, torch.ones_like(accuracy)])
+        self._step += 1
+
+    def _batch_indices(self) -> Tensor:
+        epoch, position = divmod(self._step, self._epoch_steps)
+        if self._order is None or self._order[0] != epoch:
+            shuffle = numpy.random.default_rng([self._seed, epoch, 1]).permutation(len(self._training))
+            self._order = (epoch, self._training[torch.from_numpy(shuffle)].to(self._split.images.device))
+        return self._order[1][position * self._batch_size :][: self._batch_size]
+
+    def _record(self) -> None:
+        ends_epoch = self._step % self._epoch_steps == 0 or self._step in (self._easy_steps, self._steps)
+        if not ends_epoch and self._step % math.ceil(self._steps / _HISTORY_POINTS):
+            return
+        loss, accuracy, _ = (self._totals / self._totals[2]).tolist()
+        self._totals.zero_()
+        if not math.isfinite(loss):
+            self.discard_state()
+            raise RobcapsError("Training diverged: the loss is not finite. Lower train.learning_rate.")
+        entry = {"epoch": self._step / self._epoch_steps, "loss": loss, "accuracy": accuracy}
+        if ends_epoch and len(self._validation):
+            entry |= self._validate()
+            best = max(earlier.get("validation_accuracy", 0.0) for earlier in [entry, *self.history])
+            if self._recipe.keep == "best" and entry["validation_accuracy"] == best:
+                self._best = {name: tensor.clone() for name, tensor in self._model.state_dict().items()}
+        self.history.append(entry)
+
+    def _validate(self) -> dict[str, float]:
+        self._model.eval()
+        totals = torch.zeros(2, device=self._device)
+        for indices in self._validation.split(self._batch_size):
+            images, labels = self._split.batch(indices, self._device)
+            with torch.no_grad(), self._precision():
+                loss, scores = self._model.loss(images, labels, hard=self._step > self._easy_steps)
+            totals += torch.stack([loss.float() * len(labels), (scores.argmax(1) == labels).sum()])
+        loss_value, accuracy = (totals / len(self._validation)).tolist()
+        return {"validation_loss": loss_value, "validation_accuracy": accuracy}
+
+    def _restore_best(self) -> None:
+        if self._best:
+            self._model.load_state_dict(self._best)
+
+    def _save(self) -> None:
+        if self._state_file is not None:
+            parts = {"model": self._model.state_dict(), "best": self._best, "optimiser": self._optimisers.state()}
+            tensors = {f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
+            content = {"step": self._step, "history": self.history, "totals": self._totals.tolist()}
+            write_tensors(self._state_file, tensors, content)
+
+    def _resume(self) -> None:
+        if self._state_file is None or not self._state_file.exists():
+            return
+        tensors, content = read_tensors(self._state_file)
+        assert content is not None
+        self._model.load_state_dict(_part(tensors, "model"))
+        self._optimisers.restore(_part(tensors, "optimiser"))
+        self._best = _part(tensors, "best")
+        self._step, self.history = content["step"], content["history"]
+        self._totals = self._totals.new_tensor(content["totals"])
+        listener().note(f"Resuming an interrupted run at step {self._step} of {self._steps}.")
+
+    def discard_state(self) -> None:
+        if self._state_file is not None:
+            self._state_file.unlink(missing_ok=True)
+
+
+def _part(tensors: Mapping[str, Any], part: str) -> dict[str, Tensor]:
+    return {name.removeprefix(f"{part}/"): tensor for name, tensor in tensors.items() if name.startswith(f"{part}/")}

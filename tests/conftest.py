@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+FULL_DATA = os.environ.get("ROBCAPS_DATA_DIR")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("full_data") and not FULL_DATA:
+        pytest.skip("needs the data sets in ROBCAPS_DATA_DIR")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """Each test has its own seed and empty folders, so none can read or change the user's."""
+    monkeypatch.setenv("ROBCAPS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("ROBCAPS_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def full_data():
+    """The folder of real data sets, for tests marked `full_data`."""
+    return Path(FULL_DATA)
