@@ -11,12 +11,12 @@ class RobcapsError(Exception):
 class UnknownNameError(RobcapsError):
     """A name that is not among the valid ones."""
 
-    def __init__(self, what: str, name: object, valid: Iterable[str]) -> None:
+    def __init__(self, what: str, name: object, valid: Iterable[str], where: str = "") -> None:
         names = sorted(valid)
         nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
         suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
         choices = f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
-        super().__init__(f"Unknown {what} {name!r}.{suggestion} {choices}")
+        super().__init__(f"Unknown {what} {name!r}{where}.{suggestion} {choices}")
 
 
 class PluginError(RobcapsError):

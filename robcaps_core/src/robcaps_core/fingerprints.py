@@ -5,12 +5,13 @@ import inspect
 import json
 import sys
 from collections.abc import Iterable
-from importlib import metadata
 from pathlib import Path
 
 import numpy
 import torch
 from torch import Tensor
+
+from robcaps_core.plugins.registry import core_version
 
 
 def tensor_hash(tensors: Iterable[Tensor]) -> str:
@@ -50,9 +51,8 @@ def files_hash(files: Iterable[Path]) -> str:
 
 def versions() -> dict[str, str]:
     """The versions that can change a number."""
-    ours = next(iter(metadata.entry_points(group="robcaps", name="core"))).dist
     return {
-        "robcaps": ours.version if ours else "unknown",
+        "robcaps": core_version(),
         "torch": str(torch.__version__),
         "numpy": numpy.__version__,
         "python": ".".join(map(str, sys.version_info[:3])),

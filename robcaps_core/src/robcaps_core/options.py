@@ -41,7 +41,7 @@ class Options:
         for key, value in values.items():
             name = key.lower().replace("-", "_")
             if name not in fields:
-                raise UnknownNameError(f"option of {owner}", key, fields)
+                raise UnknownNameError("option", key, fields, where=f" of {owner}")
             what = f"Option {name!r} of {owner}"
             changes[name] = _convert(value, annotations[name], fields[name].metadata, what)
         return dataclasses.replace(self, **changes)
@@ -92,7 +92,7 @@ def _convert(value: object, annotation: Any, limits: Mapping[str, Any], what: st
 
 def _choose(text: str, choices: Sequence[str], what: str) -> str:
     if choices and text.lower() not in choices:
-        raise UnknownNameError(f"value for {what[0].lower()}{what[1:]}:", text, choices)
+        raise UnknownNameError("value", text, choices, where=f" for {what[0].lower()}{what[1:]}")
     return text.lower() if choices else text
 
 
@@ -100,7 +100,9 @@ def _bounded(value: object, annotation: type, limits: Mapping[str, Any], what: s
     number: float
     if annotation is not int:
         number = parse_number(value, what)
-    elif (isinstance(value, numbers.Integral) and not isinstance(value, bool)) or (isinstance(value, str) and value.strip().removeprefix("-").isdecimal()):
+    elif (isinstance(value, numbers.Integral) and not isinstance(value, bool)) or (
+        isinstance(value, str) and value.strip().removeprefix("-").isdecimal()
+    ):
         number = int(value)
     else:
         raise RobcapsError(f"{what} must be a whole number, not {value!r}.")

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from robcaps_core.image_convolution import image_convolution
+
 _kernels_allowed: ContextVar[bool] = ContextVar("kernels_allowed", default=True)
 
 # Below these weight counts a layer is bound by memory, and the casts cost more than they save.
@@ -79,7 +81,8 @@ class MixedPrecision(TorchFunctionMode):
             return func(inputs, self._lowered(weight), *rest, **kwargs)
         self._first_layer_ran = True
         with torch.autocast(self._device_type, enabled=False):
-            return func(inputs.to(weight.dtype), self._laid_out(weight, weight.dtype), *rest, **kwargs)
+            layer = image_convolution if func is functional.conv2d and not kwargs else func
+            return layer(inputs.to(weight.dtype), self._laid_out(weight, weight.dtype), *rest, **kwargs)
 
     def _lowered(self, weight: Tensor) -> Tensor:
         # Only a parameter is sure to hold the same values on the next pass.

@@ -71,6 +71,13 @@ def read_weights(given: storage.PathLike) -> tuple[dict[str, Tensor], ModelCard 
     return _state_dict_in(stored, path), None
 
 
+def is_checkpoint(path: Path) -> bool:
+    try:
+        return read_weights(path)[1] is not None
+    except RobcapsError:
+        return False
+
+
 def _state_dict_in(stored: object, path: Path) -> dict[str, Tensor]:
     if isinstance(stored, Mapping):
         if stored and all(isinstance(value, Tensor) for value in stored.values()):

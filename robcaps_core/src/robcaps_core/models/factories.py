@@ -83,7 +83,7 @@ def _import(path: Path) -> ModuleType:
 def _call(module: ModuleType, attribute: str, spec: ModelSpec) -> object:
     if not hasattr(module, attribute):
         defined = (key for key, item in vars(module).items() if getattr(item, "__module__", "") == module.__name__)
-        raise UnknownNameError(f"function or class in {module.__file__}:", attribute, defined)
+        raise UnknownNameError("function or class", attribute, defined, where=f" in {module.__file__}")
     factory = getattr(module, attribute)
     if isinstance(factory, nn.Module):
         return factory

@@ -79,6 +79,12 @@ def registry() -> Registry:
     return found
 
 
+def core_version() -> str:
+    """The version of whichever distribution holds the core: the bundle, or the core alone."""
+    distributions = (entry_point.dist for entry_point in metadata.entry_points(group="robcaps", name="core"))
+    return next((distribution.version for distribution in distributions if distribution), "unknown")
+
+
 def register(plugin: Plugin) -> None:
     """Add a plugin from a script, with no package around it."""
     registry().add(plugin)

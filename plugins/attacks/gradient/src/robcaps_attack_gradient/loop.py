@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robcaps_attack_gradient import StepOptions
+from robcaps_attack_gradient import StartOptions, StepOptions
 from robcaps_core import Ball, GradientAttack, RobcapsError, Trial
 
 
@@ -81,6 +81,10 @@ class SteppedAttack(GradientAttack[StepOptions]):
         if self.options.step_size is not None:
             return torch.full_like(budgets, self.options.step_size)
         return budgets * (self.options.relative_step or 0.0)
+
+
+def fgsm(options: StartOptions) -> SteppedAttack:
+    return SteppedAttack(StepOptions(**vars(options), steps=1))
 
 
 def _unit_l1(gradient: Tensor) -> Tensor:

@@ -4,21 +4,21 @@ import torch
 from torch import Tensor
 
 from robcaps_capsules.dtypes import widened
+from robcaps_capsules.products import sum_of_products
 
 EPSILON = 1e-7
-_LONGEST_UNROLLED = 8
 
 
 def forward(capsules: Tensor, residual: Tensor | None) -> Tensor:
     squares = widened(_dot(capsules, capsules))
-    scale = (squares * (squares + EPSILON).rsqrt() / (squares + 1)).to(capsules.dtype)
+    scale = (squares + EPSILON).rsqrt_().mul_(squares).div_(squares + 1).to(capsules.dtype)
     return capsules * scale if residual is None else torch.addcmul(residual, capsules, scale)
 
 
 def backward(gradient: Tensor, capsules: Tensor) -> Tensor:
     """The gradient for `capsules`, in operations that autograd can differentiate again."""
     squares = widened(_dot(capsules, capsules))
-    inverse_length, damping = (squares + EPSILON).rsqrt(), (squares + 1).reciprocal()
+    inverse_length, damping = (squares + EPSILON).rsqrt_(), (squares + 1).reciprocal_()
     length, common = squares * inverse_length, inverse_length * damping
     # With scale = length × damping, this is twice its derivative in `squares`.
     slope = common * torch.addcmul(damping * 2, length, inverse_length, value=-1)
@@ -27,12 +27,4 @@ def backward(gradient: Tensor, capsules: Tensor) -> Tensor:
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:
-    size, types = left.shape[-2:]
-    if size > _LONGEST_UNROLLED or types == 1 or left.device.type != "cpu":
-        return (left * right).sum(-2, keepdim=True)
-    # Row by row this vectorises over the types, and stores no product of full size.
-    (first_left, first_right), *rows = zip(left.split(1, -2), right.split(1, -2), strict=True)
-    total = first_left * first_right
-    for row_left, row_right in rows:
-        total.addcmul_(row_left, row_right)
-    return total
+    return sum_of_products(left, right, (*left.shape[:-2], 1, left.shape[-1]))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from robcaps_capsules.dtypes import widened, working_dtype
+from robcaps_capsules.products import SumOfProducts
 from robcaps_core import Capsules, Routing, RoutingLayer
 
 
@@ -39,5 +40,5 @@ def summed_votes(poses: Tensor, weight: Tensor) -> Tensor:
 
 def weighted_votes(couplings: Tensor, poses: Tensor, weight: Tensor) -> Tensor:
     """Σ_i c_ij û_ij = W_j (c_j ⊙ u), as (N, parents, parent_size). `couplings` is (parents, N, children)."""
-    scaled = couplings.to(poses.dtype)[:, :, None] * poses
+    scaled = SumOfProducts.apply(couplings.to(poses.dtype)[:, :, None], poses[None], (len(weight), *poses.shape))
     return widened(scaled.flatten(2) @ weight.transpose(1, 2)).transpose(0, 1)

@@ -1,6 +1,9 @@
-from robcaps_core import hookimpl
+"""The pictures that `--out` writes."""
+
+from robcaps_core import Plugin, Register, hookimpl
 
 
 @hookimpl
-def robcaps_register(register):
-    pass
+def robcaps_register(register: Register) -> None:
+    summary = "PNG pictures: accuracy curves, adversarial examples, training curves and reconstructions."
+    register(Plugin("report", "figures", summary, "robcaps_figures.report:Figures"))

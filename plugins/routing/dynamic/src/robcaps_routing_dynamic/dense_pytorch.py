@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from robcaps_capsules.products import SumOfProducts
 from robcaps_capsules.squash import squash
 from robcaps_capsules.votes import summed_votes, weighted_votes
 
@@ -24,4 +25,7 @@ def route(poses: Tensor, weight: Tensor, bias: Tensor | None, iterations: int) -
 def _agreement(poses: Tensor, weight: Tensor, parents: Tensor) -> Tensor:
     """û_ij · v_j = u_i · (W_ijᵀ v_j), as (parents, N, children)."""
     expected = parents.transpose(0, 1).to(weight.dtype) @ weight
-    return (expected.unflatten(2, poses.shape[1:]) * poses).sum(2)
+    count, size, children = poses.shape
+    return SumOfProducts.apply(
+        expected.unflatten(2, (size, children)), poses[None], (len(weight), count, 1, children)
+    ).squeeze(2)

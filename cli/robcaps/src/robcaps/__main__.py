@@ -1,0 +1,3 @@
+from robcaps.cli.main import main
+
+main(prog_name="robcaps")

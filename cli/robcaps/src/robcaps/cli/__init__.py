@@ -1,0 +1,1 @@
+"""The `robcaps` command. Torch is imported only inside the commands that compute."""

@@ -1,0 +1,92 @@
+"""`robcaps list` and `robcaps info`."""
+
+import dataclasses
+from typing import Any
+
+import click
+
+from robcaps.cli.terminal import complain, show, show_json, table
+from robcaps_core.errors import UnknownNameError
+from robcaps_core.options import Options
+from robcaps_core.plugins.declaration import KINDS, Plugin
+from robcaps_core.plugins.registry import registry
+from robcaps_core.training.recipe import Recipe
+
+_TRAINING = "train"
+
+
+def _kind(given: str) -> str:
+    kind = given.lower().removesuffix("s")
+    if kind not in KINDS:
+        raise UnknownNameError("kind", given, KINDS)
+    return kind
+
+
+@click.command("list")
+@click.argument("kind", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
+def list_plugins(kind: str | None, as_json: bool) -> None:
+    """List the installed plugins, or those of one KIND."""
+    found = {each: registry().of_kind(each) for each in ([_kind(kind)] if kind else KINDS)}
+    if as_json:
+        show_json([_brief(plugin) for plugins in found.values() for plugin in plugins])
+    else:
+        for each, plugins in found.items():
+            if plugins or kind:
+                show(table([each.capitalize(), ""], [[plugin.name, plugin.summary] for plugin in plugins]))
+                show()
+    for package, reason in registry().broken.items():
+        complain(f"The plugin package {package} is broken, and was left out: {reason}")
+
+
+@click.command()
+@click.argument("words", nargs=-1, required=True, metavar="[KIND] NAME")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
+def info(words: tuple[str, ...], as_json: bool) -> None:
+    """Describe a plugin and its options. The name `train` gives the settings of a recipe."""
+    if len(words) > 2:
+        raise click.UsageError("Give one name, as in: robcaps info vote-pgd")
+    name = words[-1]
+    kinds = [_kind(words[0])] if len(words) == 2 else KINDS
+    plugins = [registry().find(kind, name) for kind in kinds if registry().has(kind, name)]
+    entries = [
+        _brief(plugin) | {"routing": plugin.routing, "options": _options(plugin.configure({}))} for plugin in plugins
+    ]
+    if words == (_TRAINING,):
+        summary = "The settings of a recipe. Each model's recipes replace these defaults with their own."
+        entries.append({"kind": _TRAINING, "name": "recipe", "summary": summary, "options": _options(Recipe())})
+    if not entries:
+        raise UnknownNameError("plugin", name, {plugin.name for kind in kinds for plugin in registry().of_kind(kind)})
+    if as_json:
+        show_json(entries)
+    else:
+        for entry in entries:
+            _show(entry)
+
+
+def _brief(plugin: Plugin) -> dict[str, Any]:
+    return {"kind": plugin.kind, "name": plugin.name, "summary": plugin.summary}
+
+
+def _options(defaults: Options) -> list[dict[str, Any]]:
+    values = defaults.to_dict()
+    return [
+        {"name": field.name, "default": values[field.name], **field.metadata} for field in dataclasses.fields(defaults)
+    ]
+
+
+def _show(entry: dict[str, Any]) -> None:
+    show(f"{entry['name']} ({entry['kind']})", style="bold")
+    show(entry["summary"])
+    if entry.get("routing"):
+        show(f"Its routing is {entry['routing']}, unless --routing names another.")
+    if entry["options"]:
+        rows = [[option["name"], str(option["default"]).lower(), _meaning(option)] for option in entry["options"]]
+        show()
+        show(table(["Option", "Default", "Meaning"], rows))
+        show(f"Change one with --set {entry['kind']}.OPTION=VALUE", style="dim")
+
+
+def _meaning(option: dict[str, Any]) -> str:
+    choices = f" One of: {', '.join(option['choices'])}." if option.get("choices") else ""
+    return f"{option.get('help', '')}{choices}"

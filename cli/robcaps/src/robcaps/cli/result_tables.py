@@ -1,0 +1,64 @@
+"""Results as the terminal shows them."""
+
+from collections.abc import Sequence
+
+from robcaps.cli.terminal import show, table
+from robcaps_core import Result
+from robcaps_core.evaluation.labels import budget_label, model_labels, threat_label
+from robcaps_core.evaluation.metrics import proportion
+
+_BAR_CELLS = 16
+_STANDARD_METRICS = ("clean-accuracy", "robust-accuracy", "success-rate")
+
+
+def percent(value: float | None) -> str:
+    return "–" if value is None else f"{value:.2%}"
+
+
+def show_results(results: Sequence[Result]) -> None:
+    for position, (result, model) in enumerate(zip(results, model_labels(results), strict=True)):
+        if position:
+            show()
+        attack = f" under {_attack(result)}" if result.attack else ""
+        show(f"{model} on {result.dataset['name']}{attack}", style="bold")
+        _, low, high = proportion(result.records.correct)
+        show(f"Clean accuracy {percent(result.clean_accuracy)} ({_interval(low, high)}) on {result.samples:,} images")
+        if result.points:
+            show()
+            _show_points(result)
+        for note in result.dataset["notes"]:
+            show(f"Data: {note}", style="dim")
+        for flag in result.flags:
+            show(f"Flag {flag}", style="yellow")
+
+
+def _attack(result: Result) -> str:
+    details = [f"{steps} step{'s' * (steps > 1)}"] if (steps := result.attack.get("steps")) else []
+    details += ["targeted"] if result.attack["targeted"] else []
+    details += [attack["name"] for attack in result.attack.get("attacks", [])]
+    return result.attack["name"] + (f" ({', '.join(details)})" if details else "")
+
+
+def _interval(low: float, high: float) -> str:
+    return f"{100 * low:.1f}–{high:.1%}"
+
+
+def _show_points(result: Result) -> None:
+    others = [name for name in result.points[0].metrics if name not in _STANDARD_METRICS]
+    rows = [
+        [
+            budget_label(point.eps),
+            percent(point.robust_accuracy),
+            _interval(*point.interval),
+            percent(point.success_rate),
+            *("–" if (value := point.metrics[name]["value"]) is None else f"{value:.4g}" for name in others),
+            "█" * round(_BAR_CELLS * point.robust_accuracy),
+        ]
+        for point in result.points
+    ]
+    headings = [f"{threat_label(result)} budget", "Robust", "95% interval", "Success rate", *others, ""]
+    show(table(headings, rows, numbers_from=0))
+    pairs = result.provenance.get("pairs", {})
+    if pairs.get("inferred"):
+        inferred = f"{pairs['inferred']:,} survivals are inferred from a larger budget"
+        show(f"{inferred}; an audit of {pairs['audited']} more broke none.", style="dim")

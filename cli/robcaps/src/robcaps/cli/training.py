@@ -1,0 +1,95 @@
+"""`robcaps train`: its work."""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+from robcaps.cli.choices import Setup, model_requests
+from robcaps.cli.result_tables import percent
+from robcaps.cli.settings import Settings
+from robcaps.cli.terminal import show, show_json, table
+from robcaps_core import Model, RobcapsError, Split, evaluate, save_model, storage, train
+from robcaps_core.models.checkpoints import is_checkpoint
+from robcaps_core.options import parse_count
+from robcaps_core.plugins.registry import registry
+from robcaps_core.progress import listener
+
+
+def train_seeds(settings: Settings, options: dict[str, Any]) -> None:
+    (wanted,) = model_requests([options["model"]], [], options["routing"], settings)
+    assert wanted.model is not None
+    first = parse_count(settings["train"].pop("seed", options["seed"]), "train.seed", 0)
+    seeds = range(first, first + options["seeds"])
+    setup = Setup(settings, options)
+    paths = {seed: _checkpoint_path(options["out"], seed if len(seeds) > 1 else None) for seed in seeds}
+    runs = []
+    for seed, path in paths.items():
+        model = train(wanted.model, setup.dataset, routing=wanted.routing, seed=seed, **setup.keywords)
+        assert model.card is not None
+        assert model.card.training is not None
+        if path is not None:
+            _write(model, setup.test, path)
+        scores = [
+            entry["validation_accuracy"] for entry in model.card.training["history"] if "validation_accuracy" in entry
+        ]
+        keeps_best = model.card.training["settings"]["keep"] == "best"
+        runs.append(
+            {
+                "seed": seed,
+                "validation_accuracy": (max(scores) if keeps_best else scores[-1]) if scores else None,
+                "test_accuracy": evaluate(model, setup.test, samples="all", device=setup.device).clean_accuracy,
+                "seconds": model.card.training["seconds"],
+                "checkpoint": None if path is None else str(path),
+            }
+        )
+    accuracies = [run["test_accuracy"] for run in runs]
+    summary = {
+        "model": wanted.model.name,
+        "dataset": options["dataset"],
+        "notes": list(setup.test.notes),
+        "recipe": setup.recipe.name,
+        "test_accuracy": statistics.mean(accuracies),
+        "deviation": statistics.stdev(accuracies) if len(runs) > 1 else None,
+        "runs": runs,
+    }
+    (show_json if options["as_json"] else _show)(summary)
+
+
+def _checkpoint_path(out: str | None, seed: int | None) -> Path | None:
+    if out is None:
+        return None
+    path = Path(out).expanduser()
+    if path.is_dir() or out.endswith("/"):
+        raise RobcapsError(f"--out names a file, such as {path / 'model.safetensors'}, and {out} is a folder.")
+    path = path if seed is None else path.with_stem(f"{path.stem}-seed{seed}")
+    if path.exists() and not is_checkpoint(path):
+        raise RobcapsError(f"{path} exists and is not a robcaps checkpoint, so it is left alone. Choose another name.")
+    storage.writable_folder(path.parent)
+    return path
+
+
+def _write(model: Model, test: Split, path: Path) -> None:
+    save_model(model, path)
+    written = [path]
+    for report in registry().of_kind("report"):
+        written += registry().create("report", report.name).of_training(model, test, path)
+    listener().note(f"Wrote {', '.join(map(str, written))}")
+
+
+def _show(summary: dict[str, Any]) -> None:
+    show(f"{summary['model']} on {summary['dataset']}, by the {summary['recipe']} recipe", style="bold")
+    rows = [
+        [
+            str(run["seed"]),
+            percent(run["validation_accuracy"]),
+            percent(run["test_accuracy"]),
+            f"{run['seconds']:.0f} s",
+        ]
+        for run in summary["runs"]
+    ]
+    show(table(["Seed", "Validation", "Test", "Training time"], rows, numbers_from=0))
+    if summary["deviation"] is not None:
+        spread = f"{percent(summary['test_accuracy'])} ± {percent(summary['deviation'])}"
+        show(f"Test accuracy {spread} over {len(rows)} seeds")
+    for note in summary["notes"]:
+        show(f"Data: {note}", style="dim")
