@@ -1,0 +1,46 @@
+"""Keeping what was worked out from a list of files until one of them changes."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import PIL
+from filelock import FileLock
+
+from robcaps_core import RobcapsError, storage
+from robcaps_core.fingerprints import settings_hash
+from robcaps_data_files.reading import reading
+
+_FORMAT = 1  # raise it whenever decoding gives other pixels
+
+
+@contextmanager
+def cached(
+    purpose: str, files: Sequence[str], write: Callable[[Path], object], is_whole: Callable[[Path], bool]
+) -> Iterator[Path]:
+    """Yield the entry for `purpose`, written first if `files` have changed. It replaces the stale one."""
+    folder = storage.writable_folder(storage.cache_dir() / "images")
+    name = settings_hash(purpose)[:24]
+    entry = folder / f"{name}-{_signature(files)[:24]}"
+    try:
+        with FileLock(folder / f"{name}.lock"):
+            if not (entry.is_file() and is_whole(entry)):
+                for stale in folder.glob(f"{name}-*"):
+                    with suppress(OSError):  # Windows keeps a file that another program has mapped
+                        stale.unlink()
+                with storage.atomically(entry) as temporary:
+                    write(temporary)
+            yield entry
+    except OSError as error:
+        raise RobcapsError(f"Cannot use the cache in {folder}: {error}. Set ROBCAPS_CACHE_DIR to another.") from error
+
+
+def _signature(files: Sequence[str]) -> str:
+    digest = hashlib.sha256(f"{_FORMAT} {PIL.__version__}".encode())
+    for file in files:
+        with reading(file, "an image", "Restore or remove it."):
+            status = os.stat(file)  # noqa: PTH116 - building a Path costs more than the call
+        digest.update(os.fsencode(f"{file}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))
+    return digest.hexdigest()

@@ -1,0 +1,62 @@
+"""Choosing one size, channel count and bit depth for a collection of images."""
+
+import json
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from robcaps_core import RobcapsError
+from robcaps_data_files import LONGEST_SIDE
+from robcaps_data_files.cache import cached
+from robcaps_data_files.decoding import Form, read_header
+from robcaps_data_files.parallel import map_files
+
+COMMON_SIDE = 64  # the largest that the papers give a capsule network
+_USUAL_BITS = (8, 10, 12, 14, 16)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A whole collection in brief. The sides are medians."""
+
+    height: int
+    width: int
+    is_uniform: bool
+    is_grey: bool
+    brightest: int | None  # over the images with more than 8 bits
+
+
+def survey(origin: Path, files: Sequence[str]) -> Survey:
+    """Look at the files of every split together, so that all get one form."""
+
+    def write(path: Path) -> None:
+        headers = list(map_files(read_header, files, f"Inspecting {len(files):,} images"))
+        found = Survey(
+            height=statistics.median_low(header.height for header in headers),
+            width=statistics.median_low(header.width for header in headers),
+            is_uniform=len({(header.height, header.width) for header in headers}) == 1,
+            is_grey=all(header.is_grey for header in headers),
+            brightest=max((header.brightest for header in headers if header.brightest is not None), default=None),
+        )
+        path.write_text(json.dumps(asdict(found)), encoding="utf-8")
+
+    with cached(f"{origin.resolve()} survey", files, write, lambda entry: entry.read_bytes().endswith(b"}")) as entry:
+        return Survey(**json.loads(entry.read_bytes()))
+
+
+def choose_form(found: Survey, size: Sequence[int], channels: int | None, bits: int | None) -> tuple[Form, list[str]]:
+    """Fill in what the options leave open, with a note on each choice that changes the pixels."""
+    notes = []
+    height, width = (size[0], size[-1]) if size else (found.height, found.width)
+    if not size and not (found.is_uniform and max(height, width) <= LONGEST_SIDE):
+        scale = min(1, COMMON_SIDE / max(height, width))
+        height, width = (max(1, round(side * scale)) for side in (height, width))
+        why = f"exceed {LONGEST_SIDE} pixels a side" if found.is_uniform else "differ in size"
+        notes.append(f"The images {why}, so all were resized to {height}×{width}; dataset.size sets another size.")
+    if found.brightest is not None:
+        bits = bits or next((usual for usual in _USUAL_BITS if found.brightest < 2**usual), 16)
+        if bits < 16 and found.brightest >= 2**bits:
+            raise RobcapsError(f"The images reach {found.brightest}, which needs more than {bits} bits. Raise `bits`.")
+        notes.append(f"16-bit images were scaled to 8 bits with {2**bits - 1} as white; dataset.bits sets that.")
+    return Form(channels or (1 if found.is_grey else 3), height, width, bits or 16), notes

@@ -1,0 +1,81 @@
+"""A split whose images are decoded once, and then mapped from the cache."""
+
+import math
+import mmap
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from robcaps_core import RobcapsError, Split
+from robcaps_data_files.cache import cached
+from robcaps_data_files.decoding import Form, Pixels, decode
+from robcaps_data_files.parallel import map_files
+
+BYTES_KEPT_RESIDENT = 2**29
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13
+
+
+@dataclass(frozen=True)
+class MappedSplit(Split):
+    """A large one hands its pages back after each batch, so that a pass over it does not fill the memory."""
+
+    mapping: mmap.mmap | None = field(default=None, repr=False)
+
+    def batch(self, indices: Tensor | slice, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+        batch = super().batch(indices, device)
+        is_large = self.mapping is not None and len(self.mapping) > BYTES_KEPT_RESIDENT
+        # Dropping the pages of images that were edited in place would undo the edit.
+        if self.mapping and is_large and hasattr(mmap, "MADV_DONTNEED") and not self.images._version:
+            self.mapping.madvise(mmap.MADV_DONTNEED)
+        return batch
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"mapping": None}  # a copy has its own pixels
+
+
+def decoded_split(origin: Path, split: str, files: Sequence[str], labels: Sequence[int], form: Form) -> MappedSplit:
+    """The image files of one split of the collection at `origin`."""
+    title = f"Decoding {len(files):,} images"
+    pixels = lambda: map_files(lambda file: decode(file, form), files, title)  # noqa: E731
+    return mapped_split(f"{origin.resolve()} {split}", files, pixels, labels, form)
+
+
+def mapped_split(
+    purpose: str, sources: Sequence[str], pixels: Callable[[], Iterable[Pixels]], labels: Sequence[int], form: Form
+) -> MappedSplit:
+    """Map the images that `pixels` yields, which is called only when `sources` have changed."""
+    shape = (len(labels), *form.shape)
+    size, classes = math.prod(shape), torch.tensor(labels, dtype=torch.int64)
+    if not size:
+        return MappedSplit(torch.empty(shape, dtype=torch.uint8), classes)
+
+    def write(path: Path) -> None:
+        _check_room(path.parent, size)
+        with path.open("wb") as file:  # plain writes: the dirty pages of a mapping would count as our memory
+            file.writelines(image.tobytes() for image in pixels())
+
+    with cached(f"{purpose} {form}", sources, write, lambda entry: entry.stat().st_size == size) as entry:
+        mapping = _map_privately(entry)
+    with torch.inference_mode(False):  # an inference tensor does not count its edits
+        return MappedSplit(torch.frombuffer(mapping, dtype=torch.uint8).view(shape), classes, mapping=mapping)
+
+
+def _check_room(folder: Path, size: int) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise RobcapsError(
+            f"The decoded images need {size / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. "
+            "Shrink them with `--set dataset.size=64`, or set ROBCAPS_CACHE_DIR to a larger disk."
+        )
+
+
+def _map_privately(path: Path) -> mmap.mmap:
+    """Copy on write, so that no caller can change the cache."""
+    with path.open("rb") as file:
+        if sys.platform == "linux":  # which otherwise refuses a private mapping larger than its memory
+            return mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

@@ -1,0 +1,29 @@
+"""Working through many files on several threads, with few results in memory at once."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from robcaps_core import progress
+
+T = TypeVar("T")
+
+_MOST_THREADS = 8  # each may hold a photograph at full size
+_FILES_PER_TASK = 8
+
+
+def map_files(work: Callable[[str], T], files: Sequence[str], title: str) -> Iterator[T]:
+    """Yield `work(file)` in order. Threads are enough, since Pillow decodes and resizes outside the GIL."""
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    pending: deque[Future[list[T]]] = deque()
+    with ThreadPoolExecutor(threads) as pool, progress.listener().task(title, len(files)) as advance:
+        for start in range(0, len(files), _FILES_PER_TASK):
+            end = start + _FILES_PER_TASK
+            pending.append(pool.submit(lambda some: [work(file) for file in some], files[start:end]))
+            while len(pending) > (2 * threads if end < len(files) else 0):
+                results = pending.popleft().result()
+                advance(len(results))
+                yield from results
