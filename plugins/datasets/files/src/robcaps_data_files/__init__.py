@@ -22,6 +22,7 @@ class FilesOptions(HeldOutOptions):
     channels: int | None = option(None, "1 or 3. By default 1 when every image is grey.", minimum=1, maximum=3)
     bits: int | None = option(None, "Bits in use in 16-bit images. By default measured.", minimum=8, maximum=16)
     classes: tuple[str, ...] = option((), "The class names, in the order of the model's outputs.")
+    mirrors: bool = option(False, "Whether a horizontal flip keeps the label, so that training may use it.")
     images: str = option("", "The folder that a CSV's file names start from. By default the CSV's own.")
     file_column: str = option("", "A CSV's column of file names: its heading, or its number from 1.")
     label_column: str = option("", "A CSV's column of labels: its heading, or its number from 1.")

@@ -12,7 +12,7 @@ from robcaps_data_files.walking import composed, entries, files_under, subfolder
 
 def list_folder(given: Path) -> Listing:
     """Read `CLASS/image` or `SPLIT/CLASS/image`, inside any lone wrapper folders."""
-    listing = Listing()
+    listing = Listing(labels_are_folders=True)
     folder = _unwrapped(given, keep_splits=True)
     parts = _image_folders(folder)
     splits = {part: split for part in parts if (split := split_named(part.name)) and _image_folders(part)}
@@ -20,19 +20,17 @@ def list_folder(given: Path) -> Listing:
     if len(set(splits.values())) > 1 or 2 * len(splits) >= len(parts) > 0:
         for part in parts:
             if part in splits:
-                add_classes(listing, _unwrapped(part), splits[part])
+                _add_classes(listing, _unwrapped(part), splits[part])
             else:
                 listing.notes.append(f"The folder {part.name} was left out: it is not a split with class folders.")
-    elif len(parts) > 1 and not all(split_named(part.name) for part in parts):
-        add_classes(listing, folder, None)
-    elif len(parts) == 1 and len(subfolders(folder)) > 1:
-        add_classes(listing, folder, None)
+    elif len(subfolders(folder)) > 1 and not all(split_named(part.name) for part in parts):
+        _add_classes(listing, folder, None)
     if not listing.samples:
         raise _no_classes(folder)
     return listing
 
 
-def add_classes(listing: Listing, folder: Path, split: str | None) -> None:
+def _add_classes(listing: Listing, folder: Path, split: str | None) -> None:
     """Add the images under each subfolder, labelled with its name."""
     left_out = [entry.path for entry in entries(folder) if not entry.is_dir() and is_image_name(entry.name)]
     start = len(os.path.join(folder, ""))  # noqa: PTH118 - with its separator, which a Path drops

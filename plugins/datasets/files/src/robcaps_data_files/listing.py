@@ -1,4 +1,4 @@
-"""What a folder or a table says about its images, before any is opened."""
+"""What a folder, a table or an archive says about its images, before any is opened."""
 
 from dataclasses import dataclass, field
 
@@ -16,3 +16,5 @@ class Listing:
     samples: list[Sample] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     empty_classes: list[str] = field(default_factory=list)  # they keep their place in the numbering
+    class_names: tuple[str, ...] = ()  # where the collection states them, in order
+    labels_are_folders: bool = False
