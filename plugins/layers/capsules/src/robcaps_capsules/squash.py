@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 
 from robcaps_capsules import squash_pytorch
+from robcaps_capsules.dispatch import backward_may_fuse, kernels_for
+
+_KERNELS = "robcaps_capsules.squash_triton"
 
 
 def squash(poses: Tensor) -> Tensor:
@@ -30,15 +33,18 @@ def poses_of(features: Tensor, size: int) -> Tensor:
 
 
 def _forward(capsules: Tensor, residual: Tensor | None) -> Tensor:
-    return squash_pytorch.forward(capsules.contiguous(), residual).contiguous()
+    kernels = kernels_for(_KERNELS, capsules) if residual is None else kernels_for(_KERNELS, capsules, residual)
+    return (kernels or squash_pytorch).forward(capsules.contiguous(), residual).contiguous()
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, Tensor | None], output: Tensor) -> None:
     ctx.save_for_backward(inputs[0])
+    ctx.kernels = kernels_for(_KERNELS, inputs[0])
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
-    return squash_pytorch.backward(gradient, *ctx.saved_tensors), gradient if ctx.needs_input_grad[1] else None
+    path = ctx.kernels if ctx.kernels and backward_may_fuse(gradient) else squash_pytorch
+    return path.backward(gradient, *ctx.saved_tensors), gradient if ctx.needs_input_grad[1] else None
 
 
 torch.library.define("robcaps::squash", "(Tensor capsules, Tensor? residual) -> Tensor")

@@ -1,0 +1,71 @@
+"""The choice between a Triton kernel and its PyTorch formula. Triton is imported only once a kernel can run."""
+
+import functools
+import importlib
+import importlib.util
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from robcaps_core.precision import kernels_allowed
+
+_KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_OLDEST_CAPABILITY = (8, 0)
+
+_kernels_on_cpu: ContextVar[bool] = ContextVar("kernels_on_cpu", default=False)
+
+
+@contextmanager
+def kernels_on_cpu() -> Iterator[None]:
+    """Give CPU tensors to the kernels too. For checks: they run only if the process has TRITON_INTERPRET=1."""
+    token = _kernels_on_cpu.set(True)
+    try:
+        yield
+    finally:
+        _kernels_on_cpu.reset(token)
+
+
+def kernels_for(module: str, *tensors: Tensor) -> Any:
+    """The named module of kernels if it may and can take these tensors, and otherwise None.
+
+    Ask in the forward pass and keep the answer: CUDA's backward thread need not see the caller's context.
+    """
+    device = tensors[0].device
+    if not (device.type == "cuda" or _kernels_on_cpu.get()) or not kernels_allowed():
+        return None
+    if not all(_in_memory(item) and item.device == device and item.dtype in _KERNEL_DTYPES for item in tensors):
+        return None
+    if device.type == "cuda" and not _triton_runs_on(device):
+        return None
+    kernels = importlib.import_module(module)
+    return kernels if kernels.covers(*tensors) else None
+
+
+def backward_may_fuse(*gradients: Tensor) -> bool:
+    """False under `create_graph=True`, since autograd cannot see inside a kernel, and for batched gradients."""
+    return not torch.is_grad_enabled() and all(_in_memory(gradient) for gradient in gradients)
+
+
+def _in_memory(tensor: Tensor) -> bool:
+    """Whether there are values to point at. The stand-ins of `torch.compile` and `vmap` have none."""
+    return type(tensor) in (Tensor, nn.Parameter) and torch._C._has_storage(tensor) and tensor.numel() > 0
+
+
+@functools.cache
+def _triton_runs_on(device: torch.device) -> bool:
+    if torch.version.hip or torch.cuda.get_device_capability(device) < _OLDEST_CAPABILITY:
+        return False
+    if importlib.util.find_spec("triton") is None:
+        return False
+    try:
+        # This builds Triton's driver module, which takes a C compiler and Python's headers.
+        importlib.import_module("triton.runtime").driver.active.get_current_target()
+    except Exception as error:
+        warnings.warn(f"Triton cannot start, so capsule layers run in plain PyTorch: {error}", stacklevel=2)
+        return False
+    return True
