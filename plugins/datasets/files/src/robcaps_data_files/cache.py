@@ -21,13 +21,12 @@ def cached(
     purpose: str, files: Sequence[str], write: Callable[[Path], object], is_whole: Callable[[Path], bool]
 ) -> Iterator[Path]:
     """Yield the entry for `purpose`, written first if `files` have changed. It replaces the stale one."""
-    folder = storage.writable_folder(storage.cache_dir() / "images")
-    name = settings_hash(purpose)[:24]
-    entry = folder / f"{name}-{_signature(files)[:24]}"
+    folder = storage.writable_folder(storage.cache_dir() / "images" / settings_hash(purpose)[:24])
+    entry = folder / _signature(files)[:24]
     try:
-        with FileLock(folder / f"{name}.lock"):
+        with FileLock(folder.with_suffix(".lock")):
             if not (entry.is_file() and is_whole(entry)):
-                for stale in folder.glob(f"{name}-*"):
+                for stale in folder.iterdir():  # with any part that a killed run left
                     with suppress(OSError):  # Windows keeps a file that another program has mapped
                         stale.unlink()
                 with storage.atomically(entry) as temporary:

@@ -11,7 +11,6 @@ from robcaps_data_files.walking import composed
 
 MOST_CLASSES = 30_000
 
-_WHOLE = re.compile(r"\+?(\d{1,30})(?:[.,]0+)?")  # spreadsheets write 3 as 3.0 or 3,00
 _NUMBER = re.compile(r"[-+−]?\d*[.,]?\d+(?:[eE][-+]?\d+)?")
 _LIST_THEM = "or list the classes in order with `--set dataset.classes=a,b,c`"
 
@@ -26,13 +25,12 @@ class Classes:
 def number_classes(listing: Listing, declared: Sequence[str]) -> Classes:
     """Whole numbers are class numbers. Names are numbered as `declared`, or else in alphabetical order."""
     counts = Counter(sample.label for sample in listing.samples)
-    labels = [*counts, *listing.empty_classes]
     names = tuple(composed(name.strip()) for name in declared or listing.class_names)
     if len(set(map(_identity, names))) < len(names):
         raise RobcapsError(f"The class names repeat: {', '.join(names)}. Give each once.")
-    are_numbers = all(_WHOLE.fullmatch(label) for label in counts)
+    are_numbers = all(_class_number(label) is not None for label in counts)
     if are_numbers and not (declared and set(counts) <= set(names)):
-        classes = _by_number(listing, [label for label in labels if _WHOLE.fullmatch(label)], names)
+        classes = _by_number(listing, names)
     elif names:
         classes = Classes(names, _positions(listing, names))
     else:
@@ -44,6 +42,12 @@ def number_classes(listing: Listing, declared: Sequence[str]) -> Classes:
     return classes
 
 
+def _class_number(label: str) -> int | None:
+    """Programs write 3 as 03, 3.0, 3,00 or 3.0e+00."""
+    number = float(label.replace(",", ".").replace("−", "-")) if _NUMBER.fullmatch(label) else -1.0
+    return int(number) if number >= 0 and number.is_integer() else None
+
+
 def _identity(name: str) -> str:
     """`Cat` and `cat` are one class. The letters `A` and `a` are two."""
     return " ".join(name.casefold().split()) if len(name) > 2 else name
@@ -53,8 +57,9 @@ def _example(listing: Listing, label: str) -> str:
     return next((f" ({sample.file})" for sample in listing.samples if sample.label == label), "")
 
 
-def _by_number(listing: Listing, labels: list[str], names: tuple[str, ...]) -> Classes:
-    numbers = {label: int(re.split("[.,]", label)[0]) for label in labels}
+def _by_number(listing: Listing, names: tuple[str, ...]) -> Classes:
+    labels = {sample.label for sample in listing.samples}.union(listing.empty_classes)
+    numbers = {label: number for label in labels if (number := _class_number(label)) is not None}
     highest = max(numbers, key=numbers.__getitem__)
     count, limit = numbers[highest] + 1, len(names) or MOST_CLASSES
     if count > limit:
@@ -79,7 +84,8 @@ def _alphabetical(listing: Listing, counts: Counter[str]) -> Classes:
     """The order of torchvision's ImageFolder, which most people's own weights follow."""
     training = Counter(sample.label for sample in listing.samples if sample.split == "train")
     spellings: dict[str, str] = {}
-    for label in [*sorted(counts, key=lambda label: (-training[label], -counts[label], label)), *listing.empty_classes]:
+    commonest_first = sorted(counts, key=lambda label: (-training[label], -counts[label], label.swapcase()))
+    for label in [*commonest_first, *listing.empty_classes]:
         spellings.setdefault(_identity(label), label)
     names = tuple(sorted(spellings.values()))
     if len(names) > MOST_CLASSES:
@@ -88,6 +94,9 @@ def _alphabetical(listing: Listing, counts: Counter[str]) -> Classes:
         f"The label {label!r} was taken as {spellings[_identity(label)]!r}." for label in counts.keys() - set(names)
     ]
     notes += [f"The class {name!r} has no images." for name in names if name not in counts]
+    sizes = Counter(_identity(label) for label in counts.elements())
+    if lone := [name for name in names if sizes[_identity(name)] == 1]:
+        notes.append(f"{len(lone):,} class(es) have one image only, such as {lone[0]!r}: check for a misspelt label.")
     if list(names) != sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(30), name)):
         notes.append("Classes are sorted as text (a1, a10, a2) as ImageFolder does; dataset.classes sets the order.")
     return Classes(names, _positions(listing, names), tuple(sorted(notes)))
@@ -108,7 +117,7 @@ def _positions(listing: Listing, names: tuple[str, ...]) -> dict[str, int]:
 def _check_not_mostly_numbers(listing: Listing, counts: Counter[str]) -> None:
     """One stray value must not turn class numbers into names, and so renumber all of them."""
     if 2 * sum(count for label, count in counts.items() if _NUMBER.fullmatch(label)) > counts.total():
-        stray = next(label for label in counts if not _WHOLE.fullmatch(label))
+        stray = next(label for label in counts if _class_number(label) is None)
         raise RobcapsError(
             f"Most labels are numbers, and {stray!r}{_example(listing, stray)} is not a class number: whole, and "
             f"counted from 0. Correct it, {_LIST_THEM}."

@@ -19,6 +19,7 @@ MOST_BYTES = 2**28
 _SEPARATORS = ",;\t| "
 _ROWS_INSPECTED = 50
 _FILE_HEADINGS = re.compile(r"(image|img|file|picture|photo|rel|relative)+(name|path|id)?s?|path")
+_VAGUE_FILE_HEADINGS = re.compile("id|name")
 _LABEL_HEADINGS = re.compile(r"(true|gt)?(label|class|category|target)+(s|es|id|name|index|idx)?|y")
 _SPLIT_HEADINGS = re.compile(r"(data)?(split|set|subset)|partition")
 
@@ -45,8 +46,8 @@ class Grid:
 
 
 def read_grid(path: Path, file_column: str, label_column: str) -> Grid:
-    rows = _read_rows(path)
-    heading, rows = _separate_heading(path, rows, file_column)
+    chosen = {_plain(column) for column in (file_column, label_column) if column and not column.isdecimal()}
+    heading, rows = _separate_heading(path, _read_rows(path), chosen)
     columns = sorted({column for row in rows[:_ROWS_INSPECTED] for column in row.filled} | set(heading.filled))
     for row in rows:
         if row.filled[-1] >= len((heading if heading.cells else rows[0]).cells):
@@ -71,12 +72,12 @@ def read_grid(path: Path, file_column: str, label_column: str) -> Grid:
 
     images = [column for column in columns if any(is_image_name(row[column]) for row in rows[:_ROWS_INSPECTED])]
     named = headed(_FILE_HEADINGS)
-    file = choose("file", file_column, [c for c in named if c in images], images, named, headed(re.compile("id|name")))
+    file = choose("file", file_column, [c for c in named if c in images], images, named, headed(_VAGUE_FILE_HEADINGS))
     splits = [c for c in columns if all(split_named(cell) for cell in {row[c] for row in rows} - {""})]
     splits = headed(_SPLIT_HEADINGS) or [c for c in splits if any(row[c] for row in rows)]
     others = [column for column in columns if column not in splits]
     label = choose("label", label_column, headed(_LABEL_HEADINGS), [c for c in others if heading[c]], others)
-    if heading.cells and not _is_heading(heading, file_column) and any(row[label] == heading[label] for row in rows):
+    if heading.cells and not _is_heading(heading, chosen) and any(row[label] == heading[label] for row in rows):
         rows.insert(0, heading)  # its label recurs, so it is a row whose file name has no suffix
     return Grid(rows, file, label, next((column for column in splits if column != label), None))
 
@@ -89,13 +90,12 @@ def _names_image(row: Row) -> bool:
     return any(map(is_image_name, row.cells))
 
 
-def _is_heading(row: Row, file_column: str) -> bool:
+def _is_heading(row: Row, chosen: set[str]) -> bool:
+    """Whether it names a column of files and one of labels, or a column that the user has named."""
     cells = [_plain(cell) for cell in row.cells if cell]
-    names_files = any(_FILE_HEADINGS.fullmatch(cell) or cell in ("id", "name") for cell in cells)
-    is_known = (names_files and any(map(_LABEL_HEADINGS.fullmatch, cells))) or _plain(file_column) in filter(
-        None, cells
-    )
-    return is_known and len(cells) > 1 and not file_column.isdecimal() and not _names_image(row)
+    names_files = any(_FILE_HEADINGS.fullmatch(cell) or _VAGUE_FILE_HEADINGS.fullmatch(cell) for cell in cells)
+    is_known = (names_files and any(map(_LABEL_HEADINGS.fullmatch, cells))) or not chosen.isdisjoint(cells)
+    return is_known and len(cells) > 1 and not _names_image(row)
 
 
 def _read_rows(path: Path) -> list[Row]:
@@ -116,12 +116,12 @@ def _read_rows(path: Path) -> list[Row]:
         return parse(max(_SEPARATORS, key=fit))
 
 
-def _separate_heading(path: Path, rows: list[Row], file_column: str) -> tuple[Row, list[Row]]:
+def _separate_heading(path: Path, rows: list[Row], chosen: set[str]) -> tuple[Row, list[Row]]:
     """Drop titles and comments. The heading, if there is one, is the row above the first file."""
-    rows = [row for row in rows if _names_image(row) or not row[0].startswith("#") or _is_heading(row, file_column)]
+    rows = [row for row in rows if _names_image(row) or not row[0].startswith("#") or _is_heading(row, chosen)]
     top = rows[:_ROWS_INSPECTED]
     first_image = next((index for index, row in enumerate(top) if _names_image(row) and len(row.cells) > 1), None)
-    known = [index for index, row in enumerate(top[:first_image]) if _is_heading(row, file_column)]
+    known = [index for index, row in enumerate(top[:first_image]) if _is_heading(row, chosen)]
     start = known[-1] + 1 if known else first_image
     if start is None:
         raise RobcapsError(

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -37,7 +36,7 @@ def stratified(keys: Sequence[str], labels: Sequence[int], test_share: float, sp
         members[label].append(position)
     tested = set()
     for positions in members.values():
-        positions.sort(key=lambda position: hashlib.sha256(_SEED + os.fsencode(keys[position])).digest())
+        positions.sort(key=lambda position: hashlib.sha256(_SEED + keys[position].encode(errors="replace")).digest())
         count = min(max(1, math.floor(test_share * len(positions) + 0.5)), len(positions) - 1)
         tested.update(positions if test_share == 1 else positions[:count])
     return [position for position in range(len(labels)) if (position in tested) == (split == "test")]

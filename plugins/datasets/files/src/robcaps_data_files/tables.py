@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from robcaps_data_files.listing import Listing, Sample
 from robcaps_data_files.splitting import split_named
 from robcaps_data_files.walking import composed, entries
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\u200b\ufeff]")  # unseen, yet it would make a class of its own
 _NO_LABEL = {"", "n/a", "#n/a", "<na>", "nan", "null", "?", "-", "—", "–"}
 
 
@@ -26,6 +28,8 @@ def list_table(path: Path, options: FilesOptions) -> Listing:
             raise RobcapsError(f"{where} names no file. Fill it in or remove the line.")
         if (label.lower() in _NO_LABEL or label == "NA") and label not in options.classes:
             raise RobcapsError(f"{where} has no label for {name}, only {label!r}. Fill it in or remove the line.")
+        if _CONTROL.search(label):
+            raise RobcapsError(f"{where} has a control character in the label {label!r}. Remove it.")
         part = "" if grid.split is None else row[grid.split]
         split = split_named(part)
         if grid.split is not None and split is None:
@@ -79,7 +83,7 @@ class _Finder:
 def _index(folder: str) -> dict[str, list[str]]:
     index = defaultdict(list)
     for entry in entries(folder):
-        name = composed(entry.name).casefold()
+        name = composed(os.fsencode(entry.name).decode(errors="replace")).casefold()  # UTF-8 in any locale
         index[name].append(entry.path)
         if is_image_name(name):
             index[name.rpartition(".")[0]].append(entry.path)  # tables often leave the suffix out
