@@ -1,0 +1,1 @@
+"""Benchmarks against the peers. Run each from the checkout as `python -m benchmarks.NAME`."""

@@ -1,0 +1,47 @@
+"""The `fm` rule, as a module."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from robcaps_capsules.dtypes import widened
+from robcaps_core import Capsules, Options, RobcapsError, Routing, RoutingLayer
+
+EPSILON = 1e-20
+
+
+class FmAgreement(Routing):
+    """Poses are square matrices, and votes are P_i W_ij. Activations are logits, from -1 to children - 1.
+
+    Each vote is scaled to unit length, so the votes must be stored. `weight` is (children, side, side × parents).
+    """
+
+    def __init__(self, layer: RoutingLayer, options: Options) -> None:
+        super().__init__(layer, options)
+        self.side = math.isqrt(layer.child_size)
+        if not self.side**2 == layer.child_size == layer.parent_size:
+            raise RobcapsError(
+                f"fm needs square pose matrices of one size, and this model routes {layer.child_size} values to "
+                f"{layer.parent_size}. Use it with fmcaps, or choose another routing."
+            )
+        deviation = math.sqrt(1 / (self.side * layer.children * layer.parents))
+        self.weight = nn.Parameter(torch.randn(layer.children, self.side, self.side * layer.parents) * deviation)
+        self.norm = nn.BatchNorm1d(layer.parent_size)
+
+    def forward(self, children: Capsules) -> Capsules:
+        votes = self._unit_votes(children.poses)
+        parents = (votes.sum(0).square() - votes.square().sum(0)) / self.layer.children
+        return Capsules(parents.transpose(1, 2), parents.sum(1))
+
+    def mean_votes(self, children: Capsules) -> Tensor:
+        return self._unit_votes(children.poses).mean(0).transpose(1, 2)
+
+    def _unit_votes(self, poses: Tensor) -> Tensor:
+        """(children, N, side², parents). With the parents last, every reduction runs along whole rows."""
+        rows = widened(poses).transpose(0, 1).reshape(self.layer.children, -1, self.side)
+        # The product is bound by memory and feeds a norm, so bfloat16 would only add casts.
+        with torch.autocast(poses.device.type, enabled=False):
+            votes = self.norm((rows @ self.weight).view(-1, self.layer.parent_size, self.layer.parents))
+        unit = votes * (votes.square().sum(1, keepdim=True) + EPSILON).rsqrt()
+        return unit.unflatten(0, (self.layer.children, -1))

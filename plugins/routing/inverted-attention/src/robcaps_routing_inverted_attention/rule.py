@@ -1,0 +1,63 @@
+"""The `inverted-attention` rule between two lists of capsules."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from robcaps_capsules.dtypes import widened, working_dtype
+from robcaps_capsules.votes import summed_votes, weighted_votes
+from robcaps_core import Capsules, RobcapsError, Routing, RoutingLayer
+from robcaps_routing_inverted_attention import InvertedAttentionOptions
+
+
+class InvertedAttention(Routing):
+    """Poses are square matrices, and votes are P_i W_ij. Parents all have one length, so a model must read them out.
+
+    W_ij acts on each row of P_i alike. With the rows moved into the batch it is an ordinary vote matrix, so `weight`
+    is (parents, side, side × children), and sums of votes are matrix products.
+    """
+
+    def __init__(self, layer: RoutingLayer, options: InvertedAttentionOptions) -> None:
+        super().__init__(layer, options)
+        self.side = math.isqrt(layer.child_size)
+        if not self.side**2 == layer.child_size == layer.parent_size:
+            raise RobcapsError(
+                f"inverted-attention needs square pose matrices of one size, and this model routes {layer.child_size} "
+                f"values to {layer.parent_size}. Use it with yaocaps, or choose another routing."
+            )
+        deviation = math.sqrt(layer.parents / (self.side * layer.children))
+        self.weight = nn.Parameter(torch.randn(layer.parents, self.side, self.side * layer.children) * deviation)
+        self.norm = nn.LayerNorm(layer.parent_size)
+
+    def forward(self, children: Capsules) -> Capsules:
+        parents = self.start(children.poses)
+        for _ in range(self.options.iterations - 1):
+            parents = self.update(children.poses, parents)
+        return Capsules(parents)
+
+    def mean_votes(self, children: Capsules) -> Tensor:
+        return self._as_poses(summed_votes(*self._operands(children.poses))) / self.layer.children
+
+    def start(self, children: Tensor) -> Tensor:
+        """The first pass, in which each child divides itself equally among the parents."""
+        return self.norm(self._as_poses(summed_votes(*self._operands(children))) / self.layer.parents)
+
+    def update(self, children: Tensor, parents: Tensor) -> Tensor:
+        """A later pass, in which each child attends to the parents that agree with its votes."""
+        rows, weight = self._operands(children)
+        parent_rows = parents.transpose(0, 1).reshape(len(weight), -1, self.side).to(weight.dtype)
+        products = (parent_rows @ weight) * rows.flatten(1)
+        agreement = widened(products.view(len(weight), -1, self.layer.child_size, self.layer.children).sum(2))
+        couplings = (agreement / self.side).softmax(0).repeat_interleave(self.side, 1)
+        return self.norm(self._as_poses(weighted_votes(couplings, rows, weight)))
+
+    def _operands(self, children: Tensor) -> tuple[Tensor, Tensor]:
+        """Poses (N, ..., side²) as rows (N × side, side, children), and the weight, in the working precision."""
+        dtype = working_dtype(self.weight)
+        rows = children.flatten(1, -2).transpose(1, 2).to(dtype).reshape(-1, self.side, self.layer.children)
+        return rows.contiguous(), self.weight.to(dtype)
+
+    def _as_poses(self, rows: Tensor) -> Tensor:
+        """From (N × side, ..., parents, side) to (N, ..., parents, side²)."""
+        return rows.unflatten(0, (-1, self.side)).movedim(1, -2).flatten(-2)
