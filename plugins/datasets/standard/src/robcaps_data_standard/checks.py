@@ -34,5 +34,4 @@ def subset_notes(title: str, count: int, published: int) -> tuple[str, ...]:
 def read_mat(path: Path, *names: str) -> dict[str, Any]:
     from scipy.io import loadmat  # slow to import
 
-    with path.open("rb") as file:
-        return dict(loadmat(file, variable_names=names))
+    return dict(loadmat(str(path), variable_names=names))
