@@ -15,7 +15,12 @@ def resnet18(spec: ModelSpec, options: ResNetOptions) -> Chain:
 
 
 def resnet50(spec: ModelSpec, options: ResNetOptions) -> Chain:
-    return Chain(_classifier(torchvision.models.resnet50(zero_init_residual=True), spec, options), _recipes50)
+    network = torchvision.models.resnet50()
+    # At full scale sixteen branches swamp the shortcuts, and at zero they are slow to wake.
+    for block in network.modules():
+        if isinstance(block, torchvision.models.resnet.Bottleneck):
+            nn.init.constant_(block.bn3.weight, 0.2)
+    return Chain(_classifier(network, spec, options), _recipes50)
 
 
 def has_imagenet_stem(spec: ModelSpec, options: ResNetOptions) -> bool:
@@ -36,7 +41,8 @@ def _classifier(network: torchvision.models.ResNet, spec: ModelSpec, options: Re
 
 
 def _recipes18(task: TrainingTask) -> dict[str, Recipe]:
-    return resnet_recipes(task, Recipe(epochs=task.epochs_for(3_500), batch_size=16, learning_rate=1e-3), 100_000)
+    quick = Recipe(epochs=task.epochs_for(3_500), batch_size=32, optimiser="muon", learning_rate=2e-3)
+    return resnet_recipes(task, quick, 100_000)
 
 
 def _recipes50(task: TrainingTask) -> dict[str, Recipe]:
