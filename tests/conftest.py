@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -20,6 +21,18 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ROBCAPS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("ROBCAPS_DATA_DIR", str(tmp_path_factory.mktemp("data")))
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def set_fp32_precision():
+    """Sets one of torch's TF32 switches for the length of a test."""
+    with contextlib.ExitStack() as undo:
+
+        def change(switch, value):
+            undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            switch.fp32_precision = value
+
+        yield change
 
 
 @pytest.fixture

@@ -26,13 +26,13 @@ class MappedSplit(Split):
 
     mapping: mmap.mmap | None = field(default=None, repr=False)
 
-    def batch(self, indices: Tensor | slice, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
-        batch = super().batch(indices, device)
+    def stored(self, indices: Tensor | slice) -> Tensor:
+        images = super().stored(indices)
         is_large = self.mapping is not None and len(self.mapping) > BYTES_KEPT_RESIDENT
         # Dropping the pages of images that were edited in place would undo the edit.
         if self.mapping and is_large and hasattr(mmap, "MADV_DONTNEED") and not self.images._version:
             self.mapping.madvise(mmap.MADV_DONTNEED)
-        return batch
+        return images
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"mapping": None}  # a copy has its own pixels

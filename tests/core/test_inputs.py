@@ -1,0 +1,133 @@
+"""Bad input gets an error that names the fix, and unusual good input gets the right result."""
+
+import pytest
+import torch
+
+import robcaps
+from tests.toys import Apply, digits, linear_problem, trained_cnn
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x, y: (x * 255, y), "Divide them by 255"),
+        (lambda x, y: ((x - 0.5) / 0.1, y), "robcaps.wrap"),
+        (lambda x, y: (x * float("nan"), y), "NaN"),
+        (lambda x, y: (x.permute(0, 2, 3, 1), y), "channels last"),
+        (lambda x, y: (x[0], y), r"\(N, C, H, W\)"),
+        (lambda x, y: (x[:0], y[:0]), "no images"),
+        (lambda x, y: (x, y[1:]), "8 images and 7 labels"),
+        (lambda x, y: (x, torch.eye(10)[y]), "one-hot"),
+        (lambda x, y: (x, y + 10), "out of range"),
+        (lambda x, y: (x, y - 10), "counted from 0"),
+        (lambda x, y: (x, y + 0.5), "whole"),
+        (lambda x, y: (x.expand(-1, 3, -1, -1), y), "fails on float32 images of 3×28×28"),
+        (lambda x, y: x, "Give data as"),
+    ],
+)
+def test_bad_data(change, message):
+    with pytest.raises(robcaps.RobcapsError, match=message):
+        robcaps.evaluate(trained_cnn(), change(*(tensor[:8] for tensor in digits())), "pgd", eps=0.1)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"eps": 8}, "8/255"),
+        ({"eps": -0.1}, "negative"),
+        ({"eps": float("nan")}, "finite"),
+        ({"eps": "1/0"}, "finite"),
+        ({"eps": []}, "from 1 to"),
+        ({"stpes": 3}, "Did you mean 'steps'"),
+        ({"steps": 0}, "at least 1"),
+        ({"steps": 2.5}, "whole number"),
+        ({"norm": "inf"}, "Did you mean 'linf'"),
+        ({"objective": "margn"}, "Did you mean 'margin'"),
+        ({"precision": "flot32"}, "Did you mean 'float32'"),
+        ({"step_size": 0.1, "relative_step": 0.1}, "not both"),
+        ({"samples": 0}, "at least 1"),
+        ({"batch_size": 0}, "at least 1"),
+        ({"seed": -1}, "at least 0"),
+        ({"device": "abacus"}, "cannot be used"),
+        ({"targets": digits()[1][:8]}, "its own label"),
+    ],
+)
+def test_bad_arguments(keywords, message):
+    with pytest.raises(robcaps.RobcapsError, match=message):
+        robcaps.evaluate(trained_cnn(), tuple(tensor[:8] for tensor in digits()), "pgd", **{"eps": 0.1} | keywords)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, y: ((x * 255).round().byte(), y),
+        lambda x, y: (x.double().numpy(), y.tolist()),
+        lambda x, y: (torch.where(x == 0, -1e-7, x), y.int()[:, None]),
+    ],
+)
+def test_other_forms_of_the_same_data(change):
+    data = tuple(tensor[:40] for tensor in digits())
+    expected, got = (robcaps.evaluate(trained_cnn(), form, "fgsm", eps="25/255") for form in (data, change(*data)))
+    assert got.points == expected.points
+
+
+@pytest.mark.parametrize(
+    ("output", "kind"),
+    [
+        (lambda scores: (scores, torch.zeros(len(scores), 99), None), "logits"),
+        (lambda scores: {"features": scores[:, :2], "logits": scores}, "logits"),
+        (lambda scores: scores[..., None, None], "logits"),
+        (lambda scores: scores.softmax(1), "probabilities"),
+    ],
+)
+def test_other_forms_of_the_same_scores(output, kind):
+    data = tuple(tensor[:100] for tensor in digits())
+    changed = Apply(trained_cnn(), lambda model, images: output(model(images)))
+    expected, got = (
+        robcaps.evaluate(model, data, "bim", eps=0.1, precision="float32") for model in (trained_cnn(), changed)
+    )
+    assert got.model["scores"] == kind
+    assert got.points == expected.points
+
+
+def test_raw_class_capsules_are_scored_by_length():
+    ours = robcaps.build_model("shallowcaps", shape=(1, 20, 20), classes=3, filters=4).eval()
+    images = torch.rand(16, 1, 20, 20)
+    data = images, ours(images).argmax(1)
+    expected = robcaps.evaluate(ours, data, "bim", eps=0.003)
+    for function in (lambda model, x: model.classifier(model.encode(x)).poses, lambda model, x: model(x)):
+        got = robcaps.evaluate(Apply(ours, function), data, "bim", eps=0.003)
+        assert got.model["scores"] == "lengths"
+        assert got.records.distance.tolist() == expected.records.distance.tolist()
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        (lambda scores: scores[:, :1], "single logit"),
+        (lambda scores: scores.argmax(1), "one score for each"),
+        (lambda scores: (scores.repeat(1, 5), scores), "may be features"),
+        (lambda scores: scores.detach(), "No gradient flows"),
+    ],
+)
+def test_unusable_outputs(output, message):
+    model, images, labels = linear_problem()
+    with pytest.raises(robcaps.RobcapsError, match=message):
+        robcaps.attack(Apply(model, lambda model, images: output(model(images))), images, labels, "pgd", eps=0.1)
+
+
+def test_wrap_normalises_inside_the_model():
+    model, images, _ = linear_problem()
+    mean, std = torch.tensor([0.1, 0.2, 0.3]), torch.tensor([0.5, 0.6, 0.7])
+    expected = model((images - mean.view(3, 1, 1)) / std.view(3, 1, 1))
+    torch.testing.assert_close(robcaps.wrap(model, mean=mean, std="0.5, 0.6, 0.7")(images), expected)
+    with pytest.raises(robcaps.RobcapsError, match="Divide it by 255"):
+        robcaps.wrap(model, mean=[125, 123, 114])
+    with pytest.raises(robcaps.RobcapsError, match="3 channels"):
+        robcaps.wrap(model, mean=[0.1, 0.2])(images)
+
+
+def test_accuracy_near_chance_is_flagged():
+    images, labels = digits()
+    assert robcaps.evaluate(trained_cnn(), (images, labels.roll(1))).flags[0].startswith("near-chance")
+    assert robcaps.evaluate(trained_cnn(), (images, labels)).flags == []

@@ -1,0 +1,39 @@
+import pytest
+import torch
+from torch import nn
+
+from robcaps_core.image_convolution import image_convolution
+from robcaps_core.precision import MixedPrecision
+
+
+@pytest.mark.parametrize(("stride", "padding", "dilation"), [(1, 0, 1), (2, 1, 1), ((2, 3), (0, 2), (2, 1))])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_folded_gradient_is_the_convolutions(channels, stride, padding, dilation):
+    images = torch.rand(2, channels, 14, 17, dtype=torch.float64, requires_grad=True)
+    arguments = (
+        images,
+        torch.randn(64, channels, 5, 3).double(),
+        torch.randn(64).double(),
+        stride,
+        padding,
+        dilation,
+        1,
+    )
+    ours, theirs = image_convolution(*arguments), torch.conv2d(*arguments)
+    assert type(ours.grad_fn) is not type(theirs.grad_fn)
+    upstream = torch.randn_like(theirs)
+    torch.testing.assert_close(
+        torch.autograd.grad(ours, images, upstream), torch.autograd.grad(theirs, images, upstream)
+    )
+
+
+def test_the_first_and_the_light_layers_stay_in_float32():
+    model = nn.Sequential(nn.Conv2d(3, 128, 3), nn.Conv2d(128, 16, 3), nn.Flatten(), nn.Linear(256, 3))
+    dtypes = []
+    for layer in model:
+        layer.register_forward_hook(lambda layer, inputs, output: dtypes.append(output.dtype))
+    mixed = MixedPrecision(torch.device("cpu"))
+    for _ in range(2):
+        with mixed.forward_pass():
+            model(torch.rand(2, 3, 8, 8))
+    assert dtypes == [torch.float32, torch.bfloat16, torch.bfloat16, torch.float32] * 2

@@ -1,0 +1,89 @@
+"""Sweeps infer survivors, and audit the inference."""
+
+import numpy
+import pytest
+import torch
+
+import robcaps
+from robcaps_core.evaluation.balls import LinfBall
+from tests.toys import Apply, digits, linear_problem, registered, trained_cnn
+
+BUDGETS = [0.02, 0.05, 0.08, 0.11, 0.15, 0.25]
+
+
+def sweep(attack="pgd", **options):
+    data = tuple(tensor[:150] for tensor in digits())
+    return robcaps.evaluate(trained_cnn(), data, attack, **{"eps": BUDGETS, "precision": "float32"} | options)
+
+
+def test_a_sweep_gives_the_separate_runs_verdicts_in_fewer_passes():
+    shared, exhaustive = sweep(steps=20), sweep(steps=20, exhaustive=True)
+    for budget in BUDGETS:
+        alone = sweep(steps=20, eps=budget).records.survives(budget)
+        assert numpy.array_equal(shared.records.survives(budget), alone)
+        assert numpy.array_equal(exhaustive.records.survives(budget), alone)
+    assert shared.provenance["pairs"]["inferred"] > 100
+    assert shared.provenance["pairs"]["audited"] == 32
+    assert exhaustive.provenance["pairs"]["inferred"] == 0
+    assert shared.provenance["passes"]["gradient"] < 0.6 * exhaustive.provenance["passes"]["gradient"]
+
+
+def test_fgsm_never_infers():
+    assert sweep("fgsm").provenance["pairs"]["inferred"] == 0
+
+
+def test_the_audit_covers_a_twentieth_of_many_inferences():
+    model, images, labels = linear_problem(400)
+    pairs = robcaps.evaluate(model, (images, labels), "bim", eps=numpy.linspace(1e-6, 1e-5, 6)).provenance["pairs"]
+    assert pairs["audited"] == pytest.approx(0.05 * (pairs["audited"] + pairs["inferred"]), abs=1)
+    assert pairs["audited"] > 32
+
+
+def test_one_break_in_the_audit_has_every_pair_attacked():
+    model, images, labels = linear_problem(100)
+    direction = (model[1].weight[1] - model[1].weight[0]).sign().view(1, 3, 4, 4)
+
+    class FailsAtLargeBudgets(robcaps.Attack):
+        threat, infers_survivors = LinfBall(), True
+
+        def run(self, trial):
+            step = torch.where(trial.budgets < 0.2, trial.budgets, 0).float() * (1 - 2 * trial.labels)
+            return trial.images + direction * step.view(-1, 1, 1, 1)
+
+    with registered("attack", "odd", "", FailsAtLargeBudgets, robcaps.AttackOptions):
+        result = robcaps.evaluate(model, (images, labels), "odd", eps=[0.1, 0.3])
+    assert [point.robust_accuracy for point in result.points] == [0, 0]
+    assert result.provenance["pairs"]["inferred"] == 0
+    assert [flag.partition(":")[0] for flag in result.flags] == ["audit-break"]
+
+
+@pytest.mark.parametrize(
+    ("preprocess", "flag"),
+    [
+        (lambda images: (images * 255).round() / 255, "zero-gradients"),
+        (lambda images: images + (images - images.detach()).sqrt(), "non-finite-gradients"),
+    ],
+)
+def test_masked_gradients_are_flagged_and_stop_the_inference(preprocess, flag):
+    model, images, labels = linear_problem()
+    masked = Apply(model, lambda model, images: model(preprocess(images)))
+    result = robcaps.evaluate(masked, (images, labels), "mim", eps=[0.01, 0.1, 1])
+    assert {flag, "unbounded-survivors"} <= {text.partition(":")[0] for text in result.flags}
+    assert result.provenance["pairs"]["inferred"] == 0
+
+
+def test_samples_are_a_seeded_shuffle_and_a_small_draw_is_part_of_a_larger():
+    small, large, other = (
+        robcaps.evaluate(trained_cnn(), "mnist-5k", samples=samples, seed=seed).records.index.tolist()
+        for samples, seed in ((50, 0), (None, 0), (50, 1))
+    )
+    assert len(large) == 256
+    assert small == large[:50]
+    assert small != other
+    assert sorted(robcaps.evaluate(trained_cnn(), "mnist-5k", samples="all").records.index) == list(range(1000))
+
+
+def test_groups_of_samples_change_nothing(monkeypatch):
+    whole = sweep(steps=5)
+    monkeypatch.setattr("robcaps_core.evaluation.job._GROUP_VALUES", 1)
+    assert numpy.array_equal(sweep(steps=5, batch_size=17).records.fooled_at, whole.records.fooled_at)
