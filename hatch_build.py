@@ -34,9 +34,10 @@ class AddPackages(BuildHookInterface):  # type: ignore[type-arg]
             build_data["force_include_editable"] = {str(self._paths_file()): "robcaps.pth"}
             return
         # File by file, because a forced folder would bring what git ignores with it.
+        ignored = self.build_config.exclude_spec
         for source in sources:
             for file in source.rglob("*"):
-                if file.is_file() and not self.build_config.path_is_excluded(str(file.relative_to(self.root))):
+                if file.is_file() and not ignored.match_file(file.relative_to(self.root)):
                     build_data["force_include"][str(file)] = file.relative_to(source).as_posix()
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
