@@ -40,5 +40,14 @@ def summed_votes(poses: Tensor, weight: Tensor) -> Tensor:
 
 def weighted_votes(couplings: Tensor, poses: Tensor, weight: Tensor) -> Tensor:
     """Σ_i c_ij û_ij = W_j (c_j ⊙ u), as (N, parents, parent_size). `couplings` is (parents, N, children)."""
-    scaled = SumOfProducts.apply(couplings.to(poses.dtype)[:, :, None], poses[None], (len(weight), *poses.shape))
+    return scaled_votes(scale_poses(couplings, poses), weight)
+
+
+def scale_poses(couplings: Tensor, poses: Tensor) -> Tensor:
+    """c_ij u_i, as (parents, N, child_size, children)."""
+    return SumOfProducts.apply(couplings.to(poses.dtype)[:, :, None], poses[None], (len(couplings), *poses.shape))
+
+
+def scaled_votes(scaled: Tensor, weight: Tensor) -> Tensor:
+    """`weighted_votes`, from poses that are already scaled."""
     return widened(scaled.flatten(2) @ weight.transpose(1, 2)).transpose(0, 1)

@@ -1,10 +1,11 @@
-"""Dynamic routing between two lists of capsules in plain PyTorch, without ever storing the votes."""
+"""Dynamic routing between two lists of capsules, without ever storing the votes."""
 
 from torch import Tensor
 
+from robcaps_capsules.fusion import fused_by
 from robcaps_capsules.products import SumOfProducts
 from robcaps_capsules.squash import squash
-from robcaps_capsules.votes import summed_votes, weighted_votes
+from robcaps_capsules.votes import scale_poses, scaled_votes, summed_votes
 
 
 def route(poses: Tensor, weight: Tensor, bias: Tensor | None, iterations: int) -> Tensor:
@@ -16,16 +17,18 @@ def route(poses: Tensor, weight: Tensor, bias: Tensor | None, iterations: int) -
     parents = total = activate(summed_votes(poses, weight) / len(weight))
     for _ in range(iterations - 1):
         # Agreement is linear in the parent, so the logits so far are the agreement with the parents' running sum.
-        couplings = _agreement(poses, weight, total).softmax(0)
-        parents = activate(weighted_votes(couplings, poses, weight))
+        expected = (total.transpose(0, 1).to(weight.dtype) @ weight).unflatten(2, poses.shape[1:])
+        parents = activate(scaled_votes(coupled_poses(expected, poses), weight))
         total = total + parents
     return parents
 
 
-def _agreement(poses: Tensor, weight: Tensor, parents: Tensor) -> Tensor:
-    """û_ij · v_j = u_i · (W_ijᵀ v_j), as (parents, N, children)."""
-    expected = parents.transpose(0, 1).to(weight.dtype) @ weight
-    count, size, children = poses.shape
-    return SumOfProducts.apply(
-        expected.unflatten(2, (size, children)), poses[None], (len(weight), count, 1, children)
-    ).squeeze(2)
+@fused_by("robcaps_routing_dynamic.dense_triton")
+def coupled_poses(expected: Tensor, poses: Tensor) -> Tensor:
+    """c_ij u_i, where c is the softmax over parents of the agreement û_ij · v_j = u_i · (W_ijᵀ v_j).
+
+    `expected` is W_ijᵀ v_j. Like the result, it is (parents, N, child_size, children).
+    """
+    parents, count, _, children = expected.shape
+    agreement = SumOfProducts.apply(expected, poses[None], (parents, count, 1, children)).squeeze(2)
+    return scale_poses(agreement.softmax(0), poses)

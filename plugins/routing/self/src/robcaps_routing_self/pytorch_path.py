@@ -1,10 +1,11 @@
-"""Self-routing in plain PyTorch, without ever storing the votes."""
+"""Self-routing, without ever storing the votes."""
 
 import torch
 from torch import Tensor
 
 from robcaps_capsules.dtypes import widened
-from robcaps_capsules.votes import weighted_votes
+from robcaps_capsules.fusion import fused_by
+from robcaps_capsules.votes import scale_poses, scaled_votes
 
 # Keeps the weighted means defined when every child is silent.
 EPSILON = 1e-8
@@ -15,8 +16,14 @@ def route(poses: Tensor, activations: Tensor, weight: Tensor, router: Tensor, bi
 
     `router` is (children, parents, child_size) and `bias` is (children, parents).
     """
+    scaled, received = routed_poses(poses, activations, router, bias)
+    parents = scaled_votes(scaled, weight) / (received[..., None] + EPSILON)
+    return parents, received / (activations.sum(1, keepdim=True) + EPSILON)
+
+
+@fused_by("robcaps_routing_self.triton_path")
+def routed_poses(poses: Tensor, activations: Tensor, router: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """c_ij a_i u_i as (parents, N, child_size, children), and Σ_i c_ij a_i as (N, parents)."""
     logits = widened(torch.einsum("ijd,ndi->jni", router, poses)) + bias.T[:, None]
     couplings = logits.softmax(0) * activations
-    received = couplings.sum(2).T
-    parents = weighted_votes(couplings, poses, weight) / (received[..., None] + EPSILON)
-    return parents, received / (activations.sum(1, keepdim=True) + EPSILON)
+    return scale_poses(couplings, poses), couplings.sum(2).T
