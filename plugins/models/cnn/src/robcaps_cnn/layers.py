@@ -30,7 +30,7 @@ def he_initialised(layer: nn.Conv2d) -> nn.Conv2d:
 
 def in_sequence(layers: Mapping[str, nn.Module]) -> nn.Sequential:
     """The named layers in order, laid out channels-last."""
-    return nn.Sequential(OrderedDict(layers)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Sequential(OrderedDict(layers)).to(memory_format=torch.channels_last)
 
 
 class Readout(nn.Linear):

@@ -46,4 +46,5 @@ def _recipes18(task: TrainingTask) -> dict[str, Recipe]:
 
 
 def _recipes50(task: TrainingTask) -> dict[str, Recipe]:
-    return resnet_recipes(task, Recipe(epochs=task.epochs_for(3_500), batch_size=16, learning_rate=1e-3), 50_000)
+    quick = Recipe(epochs=task.epochs_for(3_500), batch_size=32, optimiser="muon", learning_rate=2e-3, muon_rate=0.03)
+    return resnet_recipes(task, quick, 50_000)
