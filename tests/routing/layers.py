@@ -16,7 +16,7 @@ SQUASH, DENSE, GRID, SELF = KERNEL_MODULES = (
     "robcaps_capsules.squash_triton",
     "robcaps_routing_dynamic.dense_triton",
     "robcaps_routing_dynamic.grid_triton",
-    "robcaps_routing_self.triton_path",
+    "robcaps_routing_self.routing_triton",
 )
 
 

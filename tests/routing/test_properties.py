@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from robcaps_capsules.squash import squash
-from robcaps_routing_dynamic.dense_pytorch import coupled_poses
-from robcaps_routing_dynamic.grid_pytorch import pooled_patches
+from robcaps_routing_dynamic.dense import coupled_poses
+from robcaps_routing_dynamic.grid import pooled_patches
 from tests.routing.layers import SMALL, Dynamic, Self
 
 

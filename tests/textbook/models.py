@@ -29,6 +29,7 @@ class CapsNet(nn.Module):
     def __init__(self, ours):
         super().__init__()
         self.stem, self.stem_norm, self.decoder = plain(ours.stem), plain(ours.stem_norm), plain(ours.decoder)
+        self.normalise = plain(ours.normalise)
         self.matrices = parameter(routing.matrices(ours.classifier.weight, 8))
         self.bias = None if ours.classifier.bias is None else parameter(ours.classifier.bias)
 
@@ -57,7 +58,9 @@ class ShallowCaps(CapsNet):
         self.primary = plain(ours.primary)
 
     def primary_capsules(self, images):
-        return routing.squash(flatten_capsules(self.primary(self.stem_norm(self.stem(images).relu())), 8))
+        return routing.squash(
+            flatten_capsules(self.primary(self.stem_norm(self.stem(self.normalise(images)).relu())), 8)
+        )
 
 
 class ConvCaps(nn.Module):
@@ -100,7 +103,7 @@ class DeepCaps(CapsNet):
         self.routed_cell = Cell(ours.routed_cell, skip=RoutedConvCaps)
 
     def primary_capsules(self, images):
-        third = self.cells(self.stem_norm(self.stem(images.flip(2, 3)).relu()))
+        third = self.cells(self.stem_norm(self.stem(self.normalise(images).flip(2, 3)).relu()))
         return torch.cat([flatten_capsules(self.routed_cell(third), 8), flatten_capsules(third, 8)], 1)
 
 

@@ -24,6 +24,6 @@ class GradientOptions(AttackOptions):
     """What attacks that follow a gradient inside a ball share."""
 
     norm: str = option("linf", "The ball that bounds the perturbation: linf or l2.")
-    objective: str = option("auto", "What to maximise. auto is cross-entropy on logits, margin on capsule lengths.")
-    lengths: str = option("log", "How capsule lengths enter the objective.", choices=("log", "raw"))
+    objective: str = option("auto", "What to maximise. auto is cross-entropy, or soft-margin on capsule lengths.")
+    lengths: str = option("raw", "How capsule lengths enter the objective.", choices=("log", "raw"))
     votes: bool = option(False, "Follow the class layer's mean votes, not its routed output.")

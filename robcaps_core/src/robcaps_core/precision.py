@@ -27,7 +27,8 @@ def kernels_allowed() -> bool:
 def exact(device: torch.device) -> Iterator[None]:
     """Plain float32: no autocast, no TF32 and no fused kernels."""
     backends: Any = torch.backends
-    switches = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
+    on_gpu = device.type == "cuda"
+    switches = (backends.cuda.matmul, backends.cudnn.conv) if on_gpu else (backends.mkldnn.matmul, backends.mkldnn.conv)
     before = [switch.fp32_precision for switch in switches]
     token = _kernels_allowed.set(False)
     try:

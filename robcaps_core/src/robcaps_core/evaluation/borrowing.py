@@ -1,7 +1,8 @@
 """Using a caller's model without leaving a trace on it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,14 +20,16 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
         stand_ins: dict[int, Tensor] = {}
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
-            for table in (module._parameters, module._buffers):
+            tables: list[Any] = [module._parameters, module._buffers]
+            for table in tables:
                 for name, tensor in list(table.items()):
                     if tensor is not None:
                         if id(tensor) not in stand_ins:
                             stand_ins[id(tensor)] = _stand_in(tensor, device)
                         undo.callback(table.__setitem__, name, tensor)
-                        table[name] = stand_ins[id(tensor)]  # type: ignore[assignment]
-        model.eval()
+                        table[name] = stand_ins[id(tensor)]
+        with suppress(NotImplementedError):  # an exported program has its mode built in
+            model.eval()
         yield
 
 

@@ -1,4 +1,4 @@
-"""The two objectives that attacks use by default."""
+"""The objectives that every gradient attack can count on."""
 
 import math
 
@@ -25,6 +25,23 @@ def margin(scores: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
 class Margin(Objective):
     def __call__(self, scores: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
         return margin(scores, labels, targets)
+
+
+class SoftMargin(Objective):
+    """The margin against a blend of rivals, which narrows to the strongest as the gap closes.
+
+    Far from the boundary the longest wrong capsule is seldom the easiest to reach, so several are raised at once.
+    The temperature is half the gap, which also makes the direction independent of the scores' scale.
+    """
+
+    def __call__(self, scores: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+        own, others = split_scores(scores, labels if targets is None else targets)
+        with torch.no_grad():
+            best = others.amax(1, keepdim=True)
+            temperature = ((own[:, None] - best).abs() / 2).clamp_min(torch.finfo(scores.dtype).tiny)
+            blend = ((others - best) / temperature).softmax(1)
+        lead = (blend * scores).sum(1) - own
+        return lead if targets is None else -lead
 
 
 class CrossEntropy(Objective):

@@ -21,7 +21,6 @@ def describe_model(model: Model) -> dict[str, Any]:
 
 def describe_data(job: Job) -> dict[str, Any]:
     split = job.split
-    images = (split.images[indices] for indices in job.indices.split(1024))
     return {
         "name": split.dataset.name if split.dataset else "tensors",
         "options": dict(split.dataset.choice.options) if split.dataset else {},
@@ -29,7 +28,5 @@ def describe_data(job: Job) -> dict[str, Any]:
         "size": len(split),
         "class_names": list(split.class_names),
         "notes": list(split.notes),
-        "samples_sha256": fingerprints.settings_hash(
-            [fingerprints.tensor_hash(images), fingerprints.tensor_hash([job.labels])]
-        ),
+        "samples_sha256": split.digest(job.indices),
     }

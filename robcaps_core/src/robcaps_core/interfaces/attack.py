@@ -65,7 +65,9 @@ class GradientAttack(Attack[AnyGradientOptions]):
 
     def prepare(self, scores_are: ScoreKind) -> None:
         if self.options.objective == "auto":
-            self.options = replace(self.options, objective="margin" if scores_are == "lengths" else "cross-entropy")
+            self.options = replace(
+                self.options, objective="soft-margin" if scores_are == "lengths" else "cross-entropy"
+            )
         self._objective: Objective = registry().create("objective", self.options.objective)
         raw_lengths = scores_are == "lengths" and self.options.lengths == "raw"
         self._read_as: ScoreKind = "logits" if raw_lengths else scores_are

@@ -1,5 +1,6 @@
 """The data set contract."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from robcaps_core.fingerprints import tensor_hash
 from robcaps_core.options import Choice
 
 
@@ -34,7 +36,17 @@ class Split:
 
     def batch(self, indices: Tensor | slice, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
         """The chosen samples, as float32 images in [0, 1] and int64 labels."""
-        return as_floats(self.images[indices].to(device)), self.labels[indices].to(device, torch.int64)
+        return as_floats(self.stored(indices).to(device)), self.labels[indices].to(device, torch.int64)
+
+    def stored(self, indices: Tensor | slice) -> Tensor:
+        """The chosen images as they are kept. Every read goes through here, so a subclass can manage memory."""
+        return self.images[indices]
+
+    def digest(self, indices: Tensor | None = None) -> str:
+        """SHA-256 of the chosen samples, or of all."""
+        chosen = torch.arange(len(self)) if indices is None else indices
+        columns = [column[chosen] for column in (self.labels, self.groups) if column is not None]
+        return tensor_hash(itertools.chain(map(self.stored, chosen.split(256)), columns))
 
     def tensors(self) -> tuple[Tensor, Tensor]:
         """The whole split, as float32 images in [0, 1] and int64 labels."""

@@ -101,7 +101,7 @@ def _describe(split: Split, recipe: str, settings: Recipe, seed: int, device: to
     return {
         "dataset": dataset.name if dataset else "tensors",
         "source": (dataset.source or dataset.name) if dataset else "",
-        "data_sha256": fingerprints.tensor_hash(t for t in (split.images, split.labels, split.groups) if t is not None),
+        "data_sha256": split.digest(),
         "recipe": recipe,
         "settings": settings.to_dict(),
         "seed": seed,

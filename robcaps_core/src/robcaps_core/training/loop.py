@@ -50,6 +50,8 @@ class Trainer:
         self._own_layouts = [(weight, weight.data) for weight in model.parameters()]
         self._mixed = self._set_up_precision()
         self._optimisers = Optimisers(model, recipe)
+        norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm)]
+        self._momenta = {norm: norm.momentum for norm in norms if norm.momentum}
         self._order: tuple[int, Tensor] | None = None
         self._step = 0
         self._totals = torch.zeros(3, device=self._device)  # loss, accuracy and steps since the last record
@@ -69,6 +71,8 @@ class Trainer:
                     self._save()
                     saved = time.monotonic()
         self._restore_best()
+        for norm, momentum in self._momenta.items():
+            norm.momentum = momentum
         # Layout changes rounding, and a model must score the same now as when it is loaded later.
         for weight, own_layout in self._own_layouts:
             weight.data = own_layout.copy_(weight.data)
@@ -78,7 +82,7 @@ class Trainer:
         mixed = self._recipe.mixed_precision and bfloat16_is_faster(self._device)
         images, _ = self._split.batch(self._training[:2], self._device)
         for channels_last, lowered in ((True, mixed), (False, mixed)):
-            self._model.to(memory_format=torch.channels_last if channels_last else torch.contiguous_format)  # type: ignore[call-overload]
+            self._model.to(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
             self._mixed = MixedPrecision(self._device, channels_last=channels_last) if lowered else None
             try:
                 with torch.no_grad(), self._precision():
@@ -98,6 +102,9 @@ class Trainer:
             self._optimisers = Optimisers(self._model, self._recipe)
         reseed(int(numpy.random.SeedSequence([self._seed, self._step]).generate_state(1)[0]), self._device)
         images, labels = self._split.batch(self._batch_indices(), self._device)
+        # A plain average at first: after a short run, the initial variance of 1 would still swamp the real one.
+        for norm, momentum in self._momenta.items():
+            norm.momentum = max(momentum, 1 / (self._step + 1))
 
         def model_loss(step: TrainingStep) -> tuple[Tensor, Tensor]:
             with self._precision():
@@ -108,7 +115,7 @@ class Trainer:
             step_loss = functools.partial(defence.loss, inner=step_loss)
         step = TrainingStep(self._model.train(), augment(images, self._recipe), labels, self._step / self._steps)
         loss, scores = step_loss(step)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         first, last = (self._easy_steps, self._steps) if hard else (0, self._easy_steps)
         progress = (self._step - first + 0.5) / (last - first)
         self._optimisers.step(rate_factor(self._recipe, progress, (last - first) / self._epoch_steps))

@@ -1,6 +1,8 @@
 """A recipe's optimisers and learning-rate schedule."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +20,10 @@ def rate_factor(recipe: Recipe, progress: float, epochs: float) -> float:
 
 
 class Optimisers:
-    """Updates every trainable weight of a channels-last model, and keeps its state as plain tensors."""
+    """Updates every trainable weight of a channels-last model, and keeps its state as plain tensors.
+
+    A module may scale the learning rate of its own weights, with `rate_scales = {"name": factor}`.
+    """
 
     def __init__(self, model: nn.Module, recipe: Recipe) -> None:
         weights = [weight for weight in model.parameters() if weight.requires_grad]
@@ -26,7 +31,7 @@ class Optimisers:
         self._kernels = _hidden_kernels(model) if recipe.optimiser == "muon" else []
         # Muon takes only matrices, so it is given views that share the kernels' memory.
         self._matrices = [_as_matrix(kernel.detach()) for kernel in self._kernels]
-        others = [weight for weight in weights if not any(weight is kernel for kernel in self._kernels)]
+        others = _by_rate(model, [weight for weight in weights if not any(weight is kernel for kernel in self._kernels)])
         rate, decay = recipe.learning_rate, recipe.weight_decay
         self._all: list[torch.optim.Optimizer] = [
             torch.optim.SGD(others, rate, momentum=0.9, weight_decay=decay, fused=True)
@@ -42,7 +47,8 @@ class Optimisers:
         for kernel, matrix in zip(self._kernels, self._matrices, strict=True):
             matrix.grad = None if kernel.grad is None else _as_matrix(kernel.grad)
         for optimiser, peak in zip(self._all, self._peak_rates, strict=False):
-            optimiser.param_groups[0]["lr"] = peak * factor
+            for group in optimiser.param_groups:
+                group["lr"] = peak * factor * group.get("scale", 1.0)
             optimiser.step()
         self._model.zero_grad()
 
@@ -58,12 +64,25 @@ class Optimisers:
         stored = [optimiser.state_dict() for optimiser in self._all]
         for key, tensor in state.items():
             number, position, name = key.split(".")
-            weight = self._all[int(number)].param_groups[0]["params"][int(position)]
+            groups = self._all[int(number)].param_groups
+            weight = [weight for group in groups for weight in group["params"]][int(position)]
             # Fused updates walk raw memory, so each moment must be laid out as its weight is.
             laid_out = torch.empty_like(weight).copy_(tensor) if tensor.shape == weight.shape else tensor.clone()
             stored[int(number)]["state"].setdefault(int(position), {})[name] = laid_out
         for optimiser, content in zip(self._all, stored, strict=True):
             optimiser.load_state_dict(content)
+
+
+def _by_rate(model: nn.Module, weights: list[nn.Parameter]) -> list[dict[str, Any]]:
+    scales = {
+        getattr(module, name): scale
+        for module in model.modules()
+        for name, scale in getattr(module, "rate_scales", {}).items()
+    }
+    groups = defaultdict(list)
+    for weight in weights:
+        groups[scales.get(weight, 1.0)].append(weight)
+    return [{"params": members, "scale": scale} for scale, members in groups.items()]
 
 
 def _hidden_kernels(model: nn.Module) -> list[Tensor]:

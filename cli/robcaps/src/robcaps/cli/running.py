@@ -42,15 +42,15 @@ def run_attacks(attacks: Sequence[Choice], settings: Settings, options: dict[str
             request.check_attack_fits(name, attacker, model)
     folder = storage.writable_folder(options["out"]) if options["out"] else None
 
-    keywords = {name: options[name] for name in ("samples", "seed", "batch_size")} | {"device": setup.device}
+    keywords = {name: options[name] for name in ("samples", "seed", "batch_size")}
     results: list[Result] = []
     try:
         for wanted, model in zip(requests, models, strict=True):
             trained = model if wanted.weights else load(wanted)
             _mention_full_training(trained, options)
             first = len(results)
-            for attack in attacks or [None]:
-                results.append(evaluate(trained, setup.test, attack, eps=eps, **keywords))
+            for attack in attacks or (None,):
+                results.append(evaluate(trained, setup.test, attack, eps=eps, device=setup.device, **keywords))
             results += _worst_cases(results[first:])
     finally:
         # What was finished is given even when a later model fails or is interrupted.

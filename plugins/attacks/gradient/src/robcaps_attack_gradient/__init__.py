@@ -26,7 +26,9 @@ def _stepped(name: str, summary: str, **defaults: object) -> Plugin:
 
 
 ATTACKS = (
-    Plugin("attack", "fgsm", "One step of the whole budget (Goodfellow et al.).", f"{__name__}.loop:fgsm", StartOptions),
+    Plugin(
+        "attack", "fgsm", "One step of the whole budget (Goodfellow et al.).", f"{__name__}.loop:fgsm", StartOptions
+    ),
     _stepped("bim", "Repeated small steps from the clean image (Kurakin et al.)."),
     _stepped("mim", "BIM with momentum (Dong et al.).", momentum=1.0),
     _stepped("pgd", "Projected gradient descent from a random start (Madry et al.).", steps=40, random_start=True),

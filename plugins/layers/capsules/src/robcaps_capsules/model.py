@@ -8,6 +8,7 @@ from robcaps_capsules.dtypes import widened
 from robcaps_capsules.losses import margin_loss
 from robcaps_capsules.squash import squash
 from robcaps_core import Capsules, Model, Routing
+from robcaps_core.interfaces.model import as_logits
 
 
 class CapsuleModel(Model):
@@ -54,8 +55,11 @@ class CapsuleModel(Model):
     def loss(self, images: Tensor, labels: Tensor, *, hard: bool = False) -> tuple[Tensor, Tensor]:
         parents = self.classifier(self.encode(images))
         scores = widened(parents.presence())
-        loss = margin_loss(scores, labels, hard=hard)
-        if parents.activations is not None:
+        if parents.activations is None:
+            loss = margin_loss(scores, labels, hard=hard)
+        else:
+            # Activations compete, so a margin gives a class that has fallen behind no gradient to come back by.
+            loss = functional.cross_entropy(as_logits(scores, "lengths"), labels)
             # Poses play no part in such a rule's scores. Untrained, their votes would mislead a vote attack.
             loss = loss + margin_loss(squash(parents.poses).norm(dim=-1), labels, hard=hard)
         if self.decoder is not None:

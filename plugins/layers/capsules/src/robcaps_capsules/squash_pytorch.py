@@ -22,9 +22,11 @@ def backward(gradient: Tensor, capsules: Tensor) -> Tensor:
     length, common = squares * inverse_length, inverse_length * damping
     # With scale = length × damping, this is twice its derivative in `squares`.
     slope = common * torch.addcmul(damping * 2, length, inverse_length, value=-1)
-    along = slope.to(capsules.dtype) * _dot(gradient, capsules)
+    along = (slope * _dot(gradient, capsules)).to(capsules.dtype)
     return (gradient * (length * damping).to(capsules.dtype)).addcmul_(capsules, along)
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:
+    if left.dtype == torch.float16:  # its squares overflow past a length of 256
+        return _dot(left.float(), right.float())
     return sum_of_products(left, right, (*left.shape[:-2], 1, left.shape[-1]))

@@ -21,7 +21,7 @@ class Decoder(nn.Module):
         self.seed = nn.Linear(size, _SEED_CHANNELS * math.prod(self.seed_sides))
         self.norm = nn.BatchNorm2d(_SEED_CHANNELS, eps=1e-3, momentum=0.2)
         self.widen = nn.ConvTranspose2d(_SEED_CHANNELS, widths[0], 3, padding=1)
-        self.enlarge = nn.ModuleList(nn.ConvTranspose2d(*pair, 3, stride=2) for pair in itertools.pairwise(widths))
+        self.enlarge = nn.Sequential(*(nn.ConvTranspose2d(*pair, 3, 2, 1, 1) for pair in itertools.pairwise(widths)))
         self.paint = nn.ConvTranspose2d(widths[-1], shape[0], 3, padding=1)
         # Behind the final ReLU, a channel that starts below zero everywhere would never learn.
         nn.init.constant_(self.paint.bias, 0.2)  # type: ignore[arg-type]
@@ -29,10 +29,9 @@ class Decoder(nn.Module):
     def forward(self, poses: Tensor, chosen: Tensor) -> Tensor:
         seed = self.seed(poses[torch.arange(len(poses), device=poses.device), chosen]).relu()
         features = self.widen(self.norm(seed.view(-1, *self.seed_sides, _SEED_CHANNELS).permute(0, 3, 1, 2)))
-        for layer in self.enlarge:
-            features = layer(features)[..., :-1, :-1]
         height, width = self.working_sides
-        images = self.paint(features)[..., :height, :width].relu()
+        # Like the encoder, this works on the image turned half a circle, where torch crops as the reference does.
+        images = self.paint(self.enlarge(features)).flip(2, 3)[..., :height, :width].relu()
         return (
             images
             if self.working_sides == self.shape[1:]

@@ -33,8 +33,8 @@ class DeepCaps(CapsuleModel):
         classifier = spec.route(RoutingLayer(TYPES * positions, CHILD_SIZE, spec.classes, CLASS_SIZE, bias=True))
         grid = RoutingLayer(TYPES, CHILD_SIZE, TYPES, CHILD_SIZE, bias=True)
 
-        self.normalise = spec.normaliser()
-        self.stem = nn.Conv2d(channels, STEM_CHANNELS, 3, padding=1).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.normalise = spec.normaliser((0.5,), (0.25,)) if channels == 3 else spec.normaliser()
+        self.stem = nn.Conv2d(channels, STEM_CHANNELS, 3, padding=1).to(memory_format=torch.channels_last)
         self.stem_norm: nn.Module = nn.BatchNorm2d(STEM_CHANNELS, eps=1e-3)
         wide = TYPES * CHILD_SIZE
         self.cells = nn.Sequential(Cell(STEM_CHANNELS, 4), Cell(TYPES * 4, CHILD_SIZE), Cell(wide, CHILD_SIZE))
@@ -42,7 +42,7 @@ class DeepCaps(CapsuleModel):
         self.classifier = classifier
         self.decoder = Decoder(CLASS_SIZE, spec.shape, self.sides)
         nn.init.xavier_uniform_(self.stem.weight)
-        nn.init.zeros_(self.stem.bias)
+        nn.init.zeros_(self.stem.bias)  # type: ignore[arg-type]
 
     def encode(self, images: Tensor) -> Capsules:
         if images.shape[2:] != self.sides:

@@ -58,4 +58,4 @@ def _convolution(inputs: int, outputs: int, stride: int) -> nn.Conv2d:
     layer = nn.Conv2d(inputs, outputs, KERNEL, stride)
     nn.init.xavier_uniform_(layer.weight)
     nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
-    return layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return layer.to(memory_format=torch.channels_last)

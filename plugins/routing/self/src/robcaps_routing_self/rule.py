@@ -12,6 +12,9 @@ from robcaps_routing_self.operators import self_routing
 class SelfRouting(MatrixRouting):
     """A parent's activation is the share of the children's activation that reaches it, so they sum to 1."""
 
+    # The router starts at zero and must grow to whole logits, a thousand times the size of the vote matrices.
+    rate_scales = {"router": 50.0}
+
     def __init__(self, layer: RoutingLayer, options: Options) -> None:
         super().__init__(layer, options)
         self.router = nn.Parameter(torch.zeros(layer.children, layer.parents, layer.child_size))

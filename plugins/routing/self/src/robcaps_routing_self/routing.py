@@ -21,7 +21,7 @@ def route(poses: Tensor, activations: Tensor, weight: Tensor, router: Tensor, bi
     return parents, received / (activations.sum(1, keepdim=True) + EPSILON)
 
 
-@fused_by("robcaps_routing_self.triton_path")
+@fused_by("robcaps_routing_self.routing_triton")
 def routed_poses(poses: Tensor, activations: Tensor, router: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
     """c_ij a_i u_i as (parents, N, child_size, children), and Σ_i c_ij a_i as (N, parents)."""
     logits = widened(torch.einsum("ijd,ndi->jni", router, poses)) + bias.T[:, None]
