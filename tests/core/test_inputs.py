@@ -95,7 +95,14 @@ def test_raw_class_capsules_are_scored_by_length():
     images = torch.rand(16, 1, 20, 20)
     data = images, ours(images).argmax(1)
     expected = robcaps.evaluate(ours, data, "bim", eps=0.003)
-    for function in (lambda model, x: model.classifier(model.encode(x)).poses, lambda model, x: model(x)):
+
+    def poses(model, images):
+        return model.classifier(model.encode(images)).poses
+
+    def with_reconstruction_and_mask(model, images):
+        return poses(model, images)[..., None], images, torch.eye(3)[model(images).argmax(1)]
+
+    for function in (poses, with_reconstruction_and_mask, lambda model, images: model(images)):
         got = robcaps.evaluate(Apply(ours, function), data, "bim", eps=0.003)
         assert got.model["scores"] == "lengths"
         assert got.records.distance.tolist() == expected.records.distance.tolist()

@@ -86,12 +86,13 @@ def test_a_damaged_cache_entry_is_made_again():
 @pytest.mark.parametrize("stop_at", [4, 6, 8])
 @pytest.mark.parametrize("optimiser", ["adam", "muon", "sgd"])
 def test_an_interrupted_run_resumes_to_the_same_weights(optimiser, stop_at, steps, monkeypatch):
-    settings = {"epochs": 2, "hard_epochs": 1, "keep": "best", "batch_size": 32, "shift": 0.1, "optimiser": optimiser}
+    settings = {"epochs": 2, "hard_phase": 0.5, "keep": "best", "batch_size": 32, "shift": 0.1, "optimiser": optimiser}
     whole = robcaps.train(TINY, few(), **settings, device="cpu")
     total = steps["count"]
     next(cache_dir().glob("models/*.safetensors")).unlink()
     steps.update(count=0, stop_at=stop_at)
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(loop, "WORK_PER_SAVE", 0)
     with pytest.raises(KeyboardInterrupt):
         robcaps.train(TINY, few(), **settings, device="cpu")
     steps["stop_at"] = None
@@ -119,6 +120,27 @@ def test_the_best_weights_are_chosen_on_validation_images():
         entry["validation_accuracy"] for entry in trained.card.training["history"] if "validation_accuracy" in entry
     ]
     assert robcaps.evaluate(trained, (images[held], labels[held])).clean_accuracy == pytest.approx(max(scores))
+
+
+def test_a_module_that_flattens_with_view_and_has_weights_of_five_axes_trains():
+    class Ported(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.trunk, self.weight = small_cnn()[:4], torch.nn.Parameter(torch.randn(1, 64, 10, 4, 8) / 20)
+
+        def forward(self, images):
+            poses = self.trunk(images).view(len(images), 64, 1, 8, 1)
+            return (self.weight @ poses).sum((1, 3, 4))
+
+    assert robcaps.evaluate(robcaps.train(Ported(), "mnist-5k", epochs=1), "mnist-5k").clean_accuracy > 0.7
+
+
+def test_a_short_run_ends_with_the_datas_batch_statistics():
+    model = torch.nn.Sequential(torch.nn.BatchNorm2d(1), small_cnn())
+    images, labels = digits("train")
+    norm = robcaps.train(model, (images[:256] / 10, labels[:256]), epochs=1).module[0]
+    assert float(norm.running_var) == pytest.approx(float((images[:256] / 10).var()), rel=0.1)
+    assert norm.momentum == 0.1
 
 
 def test_divergence_is_an_error():

@@ -72,6 +72,17 @@ def test_deepcaps_pads_as_the_reference_does(side):
     assert torch.equal(seen[0], images.flip(2, 3))
 
 
+def test_deepcaps_searches_with_the_same_function():
+    model = lively("deepcaps", (3, 14, 17), 3).double()
+    for tensor in (model.stem_norm.weight, model.stem_norm.bias, model.stem_norm.running_mean):
+        tensor.data.normal_()
+    model.stem_norm.running_var.uniform_(0.01, 1)
+    images = torch.rand(2, 3, 14, 17).double()
+    before = model(images)
+    torch.testing.assert_close(model.for_search()(images), before)
+    assert torch.equal(model(images), before)
+
+
 def test_margin_loss_by_hand():
     lengths, labels = torch.tensor([[0.5, 0.3, 0.05], [0.1, 0.1, 0.92]]), torch.tensor([0, 2])
     assert margin_loss(lengths, labels) == pytest.approx((0.4**2 + 0.5 * 0.2**2) / 2)

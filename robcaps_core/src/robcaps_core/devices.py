@@ -54,7 +54,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 def reseed(seed: int, device: torch.device) -> None:
     """Seed only what `seeded` restores: `torch.manual_seed` would reach every other GPU too."""
     random.seed(seed)
-    numpy.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed % 2**63)
+    numpy.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed % 2**63)
+        torch.cuda.default_generators[device.index].manual_seed(seed)

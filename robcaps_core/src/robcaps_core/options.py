@@ -72,6 +72,10 @@ def parse_count(value: object, what: str, minimum: int = 1) -> int:
     return int(_convert(value, int, {"minimum": minimum}, what))
 
 
+def parse_seed(value: object) -> int:
+    return int(_convert(value, int, {"minimum": 0, "maximum": 2**32 - 1}, "seed"))
+
+
 def _convert(value: object, annotation: Any, limits: Mapping[str, Any], what: str) -> Any:
     arguments = typing.get_args(annotation)
     if type(None) in arguments:

@@ -22,7 +22,7 @@ from robcaps_core.evaluation.victim import under_attack
 from robcaps_core.interfaces.attack import Attack
 from robcaps_core.interfaces.dataset import Split
 from robcaps_core.interfaces.model import Model
-from robcaps_core.options import Choice, parse_count
+from robcaps_core.options import Choice, parse_count, parse_seed
 from robcaps_core.storage import PathLike
 
 
@@ -145,7 +145,7 @@ def _checked(model: nn.Module, split: Split, seed: int, batch_size: int | None) 
         raise RobcapsError(f"The model must be an `nn.Module`, not a {type(model).__name__}. See `load_model`.")
     if isinstance(model, Model) and model.card:
         model.card.check_can_be_scored_on(split)
-    return split, parse_count(seed, "seed", 0), None if batch_size is None else parse_count(batch_size, "batch_size")
+    return split, parse_seed(seed), None if batch_size is None else parse_count(batch_size, "batch_size")
 
 
 def _attacker(

@@ -27,6 +27,15 @@ def describe_data(job: Job) -> dict[str, Any]:
         "split": split.name,
         "size": len(split),
         "class_names": list(split.class_names),
-        "notes": list(split.notes),
+        "notes": [*split.notes, *_unchecked_overlap(job)],
         "samples_sha256": split.digest(job.indices),
     }
+
+
+def _unchecked_overlap(job: Job) -> list[str]:
+    """Weights with a history are refused on images that they have seen. Of other weights nothing is known."""
+    card, dataset = job.victim.model.card, job.split.dataset
+    if dataset is None or not dataset.test_is_training_data_of or (card and card.training):
+        return []
+    origin = dataset.test_is_training_data_of
+    return [f"these images overlap the training split of {origin}; weights trained on it score too high here"]

@@ -97,7 +97,9 @@ class Result:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Result":
         plain: dict[str, Any] = {item.name: stored[item.name] for item in fields(cls) if item.name != "examples"}
-        plain.update(points=[Point(**point) for point in stored["points"]], records=Records.from_dict(stored["records"]))
+        plain.update(
+            points=[Point(**point) for point in stored["points"]], records=Records.from_dict(stored["records"])
+        )
         return cls(**plain)
 
     def _of_class(self, label: int) -> dict[str, Any]:

@@ -46,7 +46,7 @@ class Victim:
             shape = "×".join(map(str, example.shape[1:]))
             raise RobcapsError(f"The model fails on float32 images of {shape} ({first_line(error)}).") from error
         self.classes = first.shape[1]
-        self.is_random = not torch.allclose(first, self.judge(example), rtol=1e-4, atol=1e-6)
+        self.is_random = bool((first - self.judge(example)).abs().max() > 1e-4 * first.abs().max())
         self._twin: Model | None = None
 
     @property

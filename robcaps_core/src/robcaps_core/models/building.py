@@ -13,7 +13,7 @@ from robcaps_core.interfaces.model import Model, ModelSpec
 from robcaps_core.models.card import ModelCard
 from robcaps_core.models.factories import factory_plugin, names_a_file
 from robcaps_core.models.normalise import Normalise, Statistics, read_statistics
-from robcaps_core.options import Choice, parse_count
+from robcaps_core.options import Choice, parse_count, parse_seed
 from robcaps_core.plugins.declaration import Plugin
 from robcaps_core.plugins.registry import registry
 
@@ -59,7 +59,7 @@ def build_model(
     )
     if seed is None:
         return build_from_card(card, plugin)
-    with seeded(parse_count(seed, "seed", 0), torch.device("cpu")):
+    with seeded(parse_seed(seed), torch.device("cpu")):
         return build_from_card(card, plugin)
 
 

@@ -1,7 +1,8 @@
 """Presenting any `nn.Module` as a `Model`."""
 
 from collections.abc import Mapping
-from typing import get_args
+from contextlib import suppress
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -33,16 +34,18 @@ class Wrapper(Model):
         """Tell logits from probabilities and capsule lengths, unless the caller has said which they are."""
         if self._kind_is_given:
             return
-        # Far outside [0, 1], logits leave that range too, while probabilities and squashed lengths cannot.
-        probes = torch.cat([images, images * 64 - 32, 32 - images * 64])
-        output = self._output(probes).float()
-        scores = output[output.flatten(1).isfinite().all(1)]
+        output = self._output(images.clone()).float()
         if output.dim() == 3:
             self.scores_are = "lengths"
-        elif not len(scores) or scores.min() < 0 or scores.max() > 1 + 1e-4:
+        elif not _in_unit_range(output):
             self.scores_are = "logits"
+        elif (output.sum(1) - 1).abs().max() < 1e-2:
+            self.scores_are = "probabilities"
         else:
-            self.scores_are = "probabilities" if (scores.sum(1) - 1).abs().max() < 1e-2 else "lengths"
+            # Small logits can lie there by chance. On extreme inputs they leave the range, and squashed lengths cannot.
+            with suppress(AssertionError, ValueError):
+                output = self._output(torch.cat([images * 64 - 32, 32 - images * 64]))
+            self.scores_are = "lengths" if _in_unit_range(output) else "logits"
 
     def _output(self, images: Tensor) -> Tensor:
         output = self.module(self.normalise(images))
@@ -50,8 +53,7 @@ class Wrapper(Model):
             output = next((output[key] for key in _SCORE_KEYS if key in output), tuple(output.values()))
         if isinstance(output, tuple | list):
             output = _only_scores(output, images)
-        if isinstance(output, Tensor) and output.dim() > 2:
-            output = output.squeeze(tuple(range(1, output.dim())))
+        output = _squeezed(output)
         if not _could_be_scores(output, images):
             got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise RobcapsError(
@@ -60,6 +62,15 @@ class Wrapper(Model):
             )
         scores: Tensor = output
         return scores
+
+
+def _in_unit_range(scores: Tensor) -> bool:
+    return not ((scores < 0) | (scores > 1 + 1e-4)).any()
+
+
+def _squeezed(output: object) -> Any:
+    """Drop axes of size 1, as in (N, K, 1, 1) from a pooled map or (N, K, D, 1) from a matrix product."""
+    return output.squeeze(tuple(range(1, output.dim()))) if isinstance(output, Tensor) and output.dim() > 2 else output
 
 
 def _could_be_scores(output: object, images: Tensor) -> bool:
@@ -74,7 +85,7 @@ def _could_be_scores(output: object, images: Tensor) -> bool:
 
 def _only_scores(outputs: tuple[object, ...] | list[object], images: Tensor) -> object:
     """Pick the scores from a tuple, by convention its first item, and refuse when a later one is as likely."""
-    tensors = [item for item in outputs if isinstance(item, Tensor) and _could_be_scores(item, images)]
+    tensors = [item for item in map(_squeezed, outputs) if isinstance(item, Tensor) and _could_be_scores(item, images)]
     if tensors and any(item.shape[1] < tensors[0].shape[1] for item in tensors[1:]):
         shapes = ", ".join(str(tuple(item.shape)) for item in tensors)
         raise RobcapsError(

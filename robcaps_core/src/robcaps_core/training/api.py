@@ -21,7 +21,7 @@ from robcaps_core.models.card import ModelCard
 from robcaps_core.models.checkpoints import load_weights, read_weights, save_model
 from robcaps_core.models.normalise import Statistics
 from robcaps_core.models.wrapper import Wrapper, wrap
-from robcaps_core.options import Choice, parse_count
+from robcaps_core.options import Choice, parse_seed
 from robcaps_core.progress import listener
 from robcaps_core.storage import PathLike
 from robcaps_core.training import cache
@@ -49,7 +49,7 @@ def train(
     A named model is cached, and its interrupted run resumes; `retrain` starts afresh.
     The result is in evaluation mode, on the CPU unless a `device` is named.
     """
-    seed, where, defences = parse_count(seed, "seed", 0), choose_device(device), building.read_defences(defence)
+    seed, where, defences = parse_seed(seed), choose_device(device), building.read_defences(defence)
     if isinstance(model, str | Choice):
         building.model_plugin(Choice.of(model).name)
     split = as_split(dataset, "train", data_dir)

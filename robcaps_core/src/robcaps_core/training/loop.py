@@ -25,7 +25,8 @@ from robcaps_core.training.holdout import hold_out
 from robcaps_core.training.optimisers import Optimisers, rate_factor
 from robcaps_core.training.recipe import Recipe
 
-SECONDS_BETWEEN_SAVES = 60.0
+SECONDS_BETWEEN_SAVES = 5.0
+WORK_PER_SAVE = 50  # a large model is saved less often, so that saving takes at most a fiftieth of the time
 _HISTORY_POINTS = 40
 _BYTES_KEPT_ON_GPU = 2**31
 
@@ -46,7 +47,7 @@ class Trainer:
         self._batch_size = min(recipe.batch_size, len(self._training))
         self._epoch_steps = len(self._training) // self._batch_size
         self._easy_steps = math.ceil(recipe.epochs * self._epoch_steps)
-        self._steps = self._easy_steps + math.ceil(recipe.hard_epochs * self._epoch_steps)
+        self._steps = self._easy_steps + math.ceil(recipe.hard_phase * self._easy_steps)
         self._own_layouts = [(weight, weight.data) for weight in model.parameters()]
         self._mixed = self._set_up_precision()
         self._optimisers = Optimisers(model, recipe)
@@ -60,16 +61,16 @@ class Trainer:
 
     def run(self, title: str) -> None:
         self._resume()
-        saved = time.monotonic()
+        next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
         with listener().task(title, self._steps) as advance:
             advance(self._step)
             while self._step < self._steps:
                 self._train_step()
                 self._record()
                 advance(1)
-                if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+                if (now := time.monotonic()) >= next_save:
                     self._save()
-                    saved = time.monotonic()
+                    next_save = now + max(SECONDS_BETWEEN_SAVES, WORK_PER_SAVE * (time.monotonic() - now))
         self._restore_best()
         for norm, momentum in self._momenta.items():
             norm.momentum = momentum
@@ -82,7 +83,9 @@ class Trainer:
         mixed = self._recipe.mixed_precision and bfloat16_is_faster(self._device)
         images, _ = self._split.batch(self._training[:2], self._device)
         for channels_last, lowered in ((True, mixed), (False, mixed)):
-            self._model.to(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+            for layer in self._model.modules():
+                if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
+                    layer.to(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
             self._mixed = MixedPrecision(self._device, channels_last=channels_last) if lowered else None
             try:
                 with torch.no_grad(), self._precision():

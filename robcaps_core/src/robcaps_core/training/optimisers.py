@@ -31,7 +31,9 @@ class Optimisers:
         self._kernels = _hidden_kernels(model) if recipe.optimiser == "muon" else []
         # Muon takes only matrices, so it is given views that share the kernels' memory.
         self._matrices = [_as_matrix(kernel.detach()) for kernel in self._kernels]
-        others = _by_rate(model, [weight for weight in weights if not any(weight is kernel for kernel in self._kernels)])
+        others = _by_rate(
+            model, [weight for weight in weights if not any(weight is kernel for kernel in self._kernels)]
+        )
         rate, decay = recipe.learning_rate, recipe.weight_decay
         self._all: list[torch.optim.Optimizer] = [
             torch.optim.SGD(others, rate, momentum=0.9, weight_decay=decay, fused=True)

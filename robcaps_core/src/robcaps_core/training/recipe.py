@@ -11,7 +11,9 @@ class Recipe(Options):
     """Every setting of a training run. `--set train.NAME=VALUE` changes one."""
 
     epochs: float = option(1.0, "Passes over the training images.", minimum=1e-4, maximum=100_000)
-    hard_epochs: float = option(0.0, "A second phase, from the best weights, with the model's hard loss.", minimum=0)
+    hard_phase: float = option(
+        0.0, "A second phase with the model's hard loss, from the kept weights, as a multiple of epochs.", minimum=0
+    )
     batch_size: int = option(128, "Images per step.", minimum=2)
     optimiser: str = option(
         "adam",

@@ -14,14 +14,14 @@ from robcaps.cli.terminal import show_json
 from robcaps_core import Choice, Model, Result, evaluate, load_model, save_results, storage, worst_case
 from robcaps_core.evaluation import request
 from robcaps_core.evaluation.result import worst_case_key
-from robcaps_core.options import parse_count
+from robcaps_core.options import parse_seed
 from robcaps_core.plugins.registry import registry
 from robcaps_core.progress import listener
 
 
 def run_attacks(attacks: Sequence[Choice], settings: Settings, options: dict[str, Any]) -> None:
     requests = model_requests(options["models"], options["weights"], options["routing"], settings)
-    training_seed = parse_count(settings["train"].pop("seed", 0), "train.seed", 0)
+    training_seed = parse_seed(settings["train"].pop("seed", 0))
     setup = Setup(settings, options)
     eps = ",".join(options["eps"]) if options["eps"] else None
 

@@ -10,7 +10,7 @@ from robcaps.cli.settings import Settings
 from robcaps.cli.terminal import show, show_json, table
 from robcaps_core import Model, RobcapsError, Split, evaluate, save_model, storage, train
 from robcaps_core.models.checkpoints import is_checkpoint
-from robcaps_core.options import parse_count
+from robcaps_core.options import parse_seed
 from robcaps_core.plugins.registry import registry
 from robcaps_core.progress import listener
 
@@ -18,7 +18,7 @@ from robcaps_core.progress import listener
 def train_seeds(settings: Settings, options: dict[str, Any]) -> None:
     (wanted,) = model_requests([options["model"]], [], options["routing"], settings)
     assert wanted.model is not None
-    first = parse_count(settings["train"].pop("seed", options["seed"]), "train.seed", 0)
+    first = parse_seed(settings["train"].pop("seed", options["seed"]))
     seeds = range(first, first + options["seeds"])
     setup = Setup(settings, options)
     paths = {seed: _checkpoint_path(options["out"], seed if len(seeds) > 1 else None) for seed in seeds}

@@ -51,3 +51,14 @@ def scale_poses(couplings: Tensor, poses: Tensor) -> Tensor:
 def scaled_votes(scaled: Tensor, weight: Tensor) -> Tensor:
     """`weighted_votes`, from poses that are already scaled."""
     return widened(scaled.flatten(2) @ weight.transpose(1, 2)).transpose(0, 1)
+
+
+def expected_poses(parents: Tensor, poses: Tensor, weight: Tensor) -> Tensor:
+    """W_ijᵀ v_j: what each parent expects of each child, as (parents, N, child_size, children)."""
+    return (parents.transpose(0, 1).to(weight.dtype) @ weight).unflatten(2, poses.shape[1:])
+
+
+def agreement(expected: Tensor, poses: Tensor) -> Tensor:
+    """û_ij · v_j = u_i · (W_ijᵀ v_j), as (parents, N, children)."""
+    parents, count, _, children = expected.shape
+    return SumOfProducts.apply(expected, poses[None], (parents, count, 1, children)).squeeze(2)

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from robcaps_capsules.squash import squash_map
 
@@ -22,6 +23,24 @@ class ConvCaps(nn.Conv2d):
 
     def forward(self, features: Tensor, residual: Tensor | None = None) -> Tensor:
         return squash_map(super().forward(features), self.size, residual)
+
+
+class FoldedConvCaps(nn.Module):
+    """A frozen batch norm and the `ConvCaps` after it, as one layer that never rewrites the large input map."""
+
+    def __init__(self, norm: nn.Module, layer: ConvCaps, sides: tuple[int, int]) -> None:
+        super().__init__()
+        self.size, self.stride = layer.size, layer.stride
+        with torch.no_grad(), torch.autocast(layer.weight.device.type, enabled=False):
+            shift = norm(layer.weight.new_zeros(1, layer.in_channels, *sides))
+            scale = norm(torch.ones_like(shift[..., :1, :1])) - shift[..., :1, :1]
+            self.weight = nn.Parameter(layer.weight * scale, requires_grad=False)
+            # A map and not a bias, because the padding is not shifted.
+            self.offset = functional.conv2d(shift, layer.weight, None, self.stride, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        sums = functional.conv2d(features, self.weight, None, self.stride, 1)
+        return squash_map(sums.add_(self.offset.to(sums.dtype)), self.size)
 
 
 class Cell(nn.Module):

@@ -1,7 +1,9 @@
 """The DeepCaps network."""
 
+import copy
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,7 @@ from robcaps_capsules.model import CapsuleModel
 from robcaps_capsules.squash import poses_of
 from robcaps_core import Capsules, ModelSpec, Recipe, RoutingLayer, TrainingTask
 from robcaps_deepcaps import DeepCapsOptions
-from robcaps_deepcaps.cells import TYPES, Cell
+from robcaps_deepcaps.cells import TYPES, Cell, FoldedConvCaps
 from robcaps_deepcaps.decoder import Decoder
 from robcaps_deepcaps.recipes import recipes
 from robcaps_routing_dynamic.rules import GridRouting
@@ -53,6 +55,13 @@ class DeepCaps(CapsuleModel):
         third = self.cells(self.stem_norm(features.to(working_dtype(self.stem.weight)).relu_()))
         maps = (self.routed_cell(third), third)
         return Capsules(torch.cat([poses_of(item, CHILD_SIZE).transpose(1, 2) for item in maps], 2).transpose(1, 2))
+
+    def for_search(self) -> "DeepCaps":
+        # Sharing every tensor makes the copy cheap, and it changes none of them.
+        twin = copy.deepcopy(self, {id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
+        first: Any = twin.cells[0]
+        first.entry, twin.stem_norm = FoldedConvCaps(self.stem_norm, first.entry, self.sides), nn.Identity()
+        return twin
 
     def recipes(self, task: TrainingTask) -> Mapping[str, Recipe]:
         return recipes(task, self.sides)

@@ -22,7 +22,7 @@ def recipes(task: TrainingTask, sides: tuple[int, int]) -> dict[str, Recipe]:
         ),
         "paper": Recipe(
             epochs=100,
-            hard_epochs=100,
+            hard_phase=1,
             batch_size=256,
             schedule="steps",
             decay=0.5,

@@ -3,9 +3,8 @@
 from torch import Tensor
 
 from robcaps_capsules.fusion import fused_by
-from robcaps_capsules.products import SumOfProducts
 from robcaps_capsules.squash import squash
-from robcaps_capsules.votes import scale_poses, scaled_votes, summed_votes
+from robcaps_capsules.votes import agreement, expected_poses, scale_poses, scaled_votes, summed_votes
 
 
 def route(poses: Tensor, weight: Tensor, bias: Tensor | None, iterations: int) -> Tensor:
@@ -17,7 +16,7 @@ def route(poses: Tensor, weight: Tensor, bias: Tensor | None, iterations: int) -
     parents = total = activate(summed_votes(poses, weight) / len(weight))
     for _ in range(iterations - 1):
         # Agreement is linear in the parent, so the logits so far are the agreement with the parents' running sum.
-        expected = (total.transpose(0, 1).to(weight.dtype) @ weight).unflatten(2, poses.shape[1:])
+        expected = expected_poses(total, poses, weight)
         parents = activate(scaled_votes(coupled_poses(expected, poses), weight))
         total = total + parents
     return parents
@@ -29,6 +28,4 @@ def coupled_poses(expected: Tensor, poses: Tensor) -> Tensor:
 
     `expected` is W_ijᵀ v_j. Like the result, it is (parents, N, child_size, children).
     """
-    parents, count, _, children = expected.shape
-    agreement = SumOfProducts.apply(expected, poses[None], (parents, count, 1, children)).squeeze(2)
-    return scale_poses(agreement.softmax(0), poses)
+    return scale_poses(agreement(expected, poses).softmax(0), poses)

@@ -6,8 +6,7 @@ import torch
 from torch import nn
 
 from robcaps_capsules.dtypes import widened
-from robcaps_capsules.products import SumOfProducts
-from robcaps_capsules.votes import MatrixRouting, summed_votes, weighted_votes
+from robcaps_capsules.votes import MatrixRouting, agreement, expected_poses, summed_votes, weighted_votes
 from robcaps_core import Capsules, Options, RoutingLayer
 from robcaps_routing_self_attention.squash import exponential_squash
 
@@ -24,7 +23,6 @@ class SelfAttention(MatrixRouting):
         poses, weight = self.operands(children)
         # Σ_k û_ij · û_kj = u_i · W_ijᵀ (Σ_k û_kj)
         totals = summed_votes(poses, weight) / math.sqrt(self.layer.parent_size)
-        expected = (totals.transpose(0, 1).to(weight.dtype) @ weight).unflatten(2, poses.shape[1:])
-        logits = SumOfProducts.apply(expected, poses[None], (len(weight), len(poses), 1, self.layer.children))
-        sums = weighted_votes(widened(logits).squeeze(2).softmax(0) + self.priors, poses, weight)
+        logits = agreement(expected_poses(totals, poses, weight), poses)
+        sums = weighted_votes(widened(logits).softmax(0) + self.priors, poses, weight)
         return Capsules(exponential_squash(sums if self.bias is None else sums + self.bias))
