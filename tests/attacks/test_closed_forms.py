@@ -27,7 +27,7 @@ def test_each_sample_falls_at_the_first_budget_past_its_boundary(attack, norm):
 def test_the_default_step_reaches_any_budget(steps):
     model, images, labels = linear_problem()
     budget = float(boundary_distance(model, images, "linf").max()) * 1.01
-    assert robcaps.attack(model, images, labels, "pgd", eps=budget, steps=max(steps, 2)).success.all()
+    assert robcaps.attack(model, images, labels, "pgd", eps=budget, steps=steps).success.all()
     assert robcaps.attack(model, images, labels, "bim", eps=budget, steps=steps).success.all()
 
 

@@ -25,7 +25,7 @@ def test_run_trains_once_and_writes_everything(tmp_path):
     first = robcaps_(line, tmp_path, "--json")
     assert first.exit_code == 0
     assert "Training shallowcaps" in first.stderr
-    assert "robcaps train --model shallowcaps --dataset mnist-5k --recipe fast" in first.stderr
+    assert "robcaps train --model shallowcaps --dataset mnist-5k --recipe fast --set=model.filters=4" in first.stderr
     results = json.loads(first.stdout)
     assert [(r["attack"]["name"], r["attack"].get("steps")) for r in results] == [
         ("vote-pgd", 5),
@@ -86,6 +86,7 @@ def test_train_overwrites_nothing_but_a_checkpoint(tmp_path):
         ("run --model deepcaps --dataset ./nowhere/images", "does not exist"),
         (f"run --model deepcaps --out {os.devnull}/results", "as a folder"),
         ("run --attack pgd", "Name a model"),
+        ("run --weights a.pt --recipe fast", "nothing is trained"),
         ("train --model deepcaps --set epoch=3", "Did you mean 'epochs'?"),
         ("info vote-pdg", "Did you mean 'vote-pgd'?"),
         ("list atacks", "Did you mean 'attack'?"),
@@ -106,13 +107,15 @@ def test_a_users_model_and_text_pass_through_as_they_are(tmp_path):
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray((image[0] * 255).byte().numpy()).save(folder / f"{number}.png")
     (tmp_path / "net.py").write_text(
-        "from torch import nn\ndef make(classes): return nn.Sequential(nn.Flatten(), nn.Linear(784, classes))"
+        "from torch import nn\nprint(1234567)\n"
+        "def make(classes): return nn.Sequential(nn.Flatten(), nn.Linear(784, classes))"
     )
     outcome = robcaps_(
         "run --attack pgd --eps 0.5 --model", f"{tmp_path}/net.py:make", "--dataset", folder.parent, "--out", tmp_path
     )
     assert outcome.exit_code == 0
     assert "[bold]" in outcome.stdout
+    assert "1234567" not in outcome.stdout
     assert "\x1b" not in outcome.output
     assert (tmp_path / "examples.png").exists()
     assert sorted(robcaps.load_results(tmp_path / "results.json")[0].dataset["class_names"]) == sorted(names)

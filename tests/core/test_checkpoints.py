@@ -7,7 +7,7 @@ import torch
 
 import robcaps
 from robcaps_core.models import checkpoints
-from tests.toys import digits, trained_cnn
+from tests.toys import digits, small_cnn, trained_cnn
 
 FACTORY = """
 from torch import nn
@@ -160,7 +160,7 @@ def test_bad_factories(factory, name, message, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"training": {"dataset": "mnist", "source": "mnist"}}, "come from the training split of mnist"),
+        ({"training": {"dataset": "mnist", "source": "mnist", "seen": []}}, "come from the training split of mnist"),
         ({"class_names": tuple("1023456789")}, "another order"),
         ({"class_names": tuple("012")}, "has 3 classes"),
         ({"shape": (3, 32, 32)}, "built for images of 3×32×32"),
@@ -171,3 +171,25 @@ def test_a_model_is_not_scored_on_the_wrong_data(saved, change, message):
     model.card = dataclasses.replace(model.card, **change)
     with pytest.raises(robcaps.RobcapsError, match=message):
         robcaps.evaluate(model, "mnist-5k")
+
+
+def test_a_wrapped_modules_normalisation_is_saved_with_it(factory, tmp_path):
+    trained = robcaps.train(robcaps.wrap(small_cnn(), mean=0.13, std=0.31), "mnist-5k", epochs=0.1)
+    robcaps.save_model(trained, tmp_path / "own.safetensors")
+    images = digits()[0][:8]
+    assert torch.equal(robcaps.load_model(factory, weights=tmp_path / "own.safetensors")(images), trained(images))
+
+
+def test_two_projects_with_the_same_module_names_keep_their_own(tmp_path):
+    scores = []
+    for project, sign in (("a", 1), ("b", -1)):
+        (tmp_path / project / "layers").mkdir(parents=True)
+        (tmp_path / project / "layers/sign.py").write_text(f"SIGN = {sign}")
+        (tmp_path / project / "net.py").write_text(
+            "from torch import nn\nfrom layers.sign import SIGN\n"
+            "def make():\n    net = nn.Sequential(nn.Flatten(), nn.LazyLinear(2))\n"
+            "    net.register_forward_hook(lambda net, inputs, output: SIGN * output)\n    return net"
+        )
+        model = robcaps.build_model(f"{tmp_path}/{project}/net.py:make", shape=(1, 2, 2), classes=2, seed=0)
+        scores.append(model(torch.ones(3, 1, 2, 2)))
+    assert torch.equal(scores[0], -scores[1])

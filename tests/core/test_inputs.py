@@ -138,3 +138,15 @@ def test_accuracy_near_chance_is_flagged():
     images, labels = digits()
     assert robcaps.evaluate(trained_cnn(), (images, labels.roll(1))).flags[0].startswith("near-chance")
     assert robcaps.evaluate(trained_cnn(), (images, labels)).flags == []
+
+
+def test_a_model_that_squeezes_away_a_batch_of_one():
+    model, images, labels = linear_problem()
+    squeezing = Apply(model, lambda model, images: model(images).squeeze())
+    assert robcaps.attack(squeezing, images[:1], labels[:1], "pgd", eps=0.2).success.all()
+
+
+def test_a_split_made_by_hand_is_checked_too():
+    images, labels = digits()
+    with pytest.raises(robcaps.RobcapsError, match="must lie in"):
+        robcaps.evaluate(trained_cnn(), robcaps.Split(images - 0.5, labels))

@@ -82,3 +82,14 @@ def test_training_works_on_a_copy():
     trained = robcaps.train(model, (images, labels), epochs=2)
     assert snapshot(model, images) == before
     assert not torch.equal(trained.module[0].weight, model[0].weight)
+
+
+def test_a_model_that_clips_its_own_weights_keeps_them():
+    def clip(model, images):
+        model[0].weight.data.clamp_(-0.01, 0.01)
+        return model(images)
+
+    model = Apply(awkward_model(), clip)
+    before = snapshot(model)
+    robcaps.evaluate(model, (torch.rand(4, 3, 8, 8), torch.arange(4) % 3))
+    assert snapshot(model)[:2] == before[:2]

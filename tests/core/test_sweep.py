@@ -87,3 +87,11 @@ def test_groups_of_samples_change_nothing(monkeypatch):
     whole = sweep(steps=5)
     monkeypatch.setattr("robcaps_core.evaluation.job._GROUP_VALUES", 1)
     assert numpy.array_equal(sweep(steps=5, batch_size=17).records.fooled_at, whole.records.fooled_at)
+
+
+def test_examples_are_of_the_first_samples_that_fall():
+    result = sweep(steps=3, eps=[0.01, 0.05])
+    fooled = numpy.flatnonzero(result.records.correct & ~result.records.survives(0.05))
+    assert [example.position for example in result.examples] == fooled[:10].tolist()
+    for example in result.examples:
+        assert (example.adversarial - example.clean).abs().max() == result.records.distance[example.position]

@@ -1,5 +1,6 @@
 import dataclasses
 
+import numpy
 import pytest
 import torch
 
@@ -202,3 +203,45 @@ def test_defences_stack_in_training_wrap_the_model_and_are_stored(tmp_path):
     assert calls == ["outer", "inverted"]
     assert torch.equal(loaded(few()[0]), trained.module(few()[0] - 1))
     assert [defence["name"] for defence in robcaps.evaluate(loaded, few()).defence] == ["invert", "check"]
+
+
+def test_editing_what_a_factory_imports_retrains_it(tmp_path, steps):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\nimport parts.settings\n"
+        "def make(): return nn.Sequential(nn.Flatten(), nn.Linear(400, 10))"
+    )
+    counts = []
+    for content in ("", "", "EDITED = True"):
+        (tmp_path / "parts/settings.py").write_text(content)
+        robcaps.train(f"{tmp_path}/net.py:make", few(), epochs=1)
+        counts.append(steps["count"])
+    assert counts[0] == counts[1] < counts[2]
+
+
+def test_a_test_split_is_never_trained_on():
+    with pytest.raises(robcaps.RobcapsError, match="never trained on"):
+        robcaps.train("lenet", robcaps.load_dataset("mnist-5k"))
+
+
+def test_test_images_that_reached_training_by_any_route_are_noticed():
+    images, labels = (torch.cat([test[:500], train]) for test, train in zip(digits(), digits("train"), strict=True))
+    leaked = robcaps.train(small_cnn(), (images, labels), epochs=0.1)
+    for model in (leaked, robcaps.train(leaked, "mnist-5k", epochs=0.1)):
+        with pytest.raises(robcaps.RobcapsError, match=r"about (4[5-9]|5[0-5])% of the test images"):
+            robcaps.evaluate(model, "mnist-5k")
+    assert any(flag.startswith("seen-in-training") for flag in robcaps.evaluate(leaked, digits("train")).flags)
+    unseen = tuple(tensor[500:] for tensor in digits())
+    assert not any(flag.startswith("seen") for flag in robcaps.evaluate(leaked, unseen).flags)
+
+
+def test_a_data_sets_own_duplicates_are_flagged_and_another_split_of_it_is_refused(tmp_path):
+    images, labels = (tensor[:200].numpy() for tensor in digits())
+    numpy.savez(tmp_path / "twice.npz", x_train=images, y_train=labels, x_test=images[:100], y_test=labels[:100])
+    flags = robcaps.evaluate(robcaps.train("lenet", tmp_path / "twice.npz", epochs=1), tmp_path / "twice.npz").flags
+    assert any(flag.startswith("seen-in-training") for flag in flags)
+
+    numpy.savez(tmp_path / "once.npz", x=images, y=labels)
+    model = robcaps.train("lenet", robcaps.Choice(str(tmp_path / "once.npz"), test_share=0.05), epochs=1)
+    with pytest.raises(robcaps.RobcapsError, match="of the test images"):
+        robcaps.evaluate(model, tmp_path / "once.npz")

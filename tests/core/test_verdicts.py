@@ -68,7 +68,7 @@ def test_a_search_that_flatters_itself_changes_no_verdict():
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_verdicts_are_given_without_tf32(device, set_fp32_precision):
+def test_float32_is_never_tf32(device, set_fp32_precision):
     switch = (torch.backends.cuda if device == "cuda" else torch.backends.mkldnn).matmul
     set_fp32_precision(switch, "tf32")
     seen = set()
@@ -79,7 +79,7 @@ def test_verdicts_are_given_without_tf32(device, set_fp32_precision):
 
     model, images, labels = linear_problem()
     robcaps.attack(Apply(model, watch), images, labels, "bim", eps=0.01, device=device)
-    assert seen == {(False, "ieee"), (True, "tf32")}
+    assert seen == {(False, "ieee"), (True, "ieee")}
     assert switch.fp32_precision == "tf32"
 
 
@@ -142,3 +142,52 @@ def test_low_precision_is_taken_only_where_it_keeps_the_gradient():
         for model in (trained_cnn(), Apply(trained_cnn(), cancelling))
     ]
     assert precisions == ["bfloat16", "float32"]
+
+
+def test_more_budgets_and_restarts_give_a_randomised_model_no_more_lucky_misses():
+    model, images, labels = linear_problem(200)
+    noisy = Apply(model, lambda model, images: (30 * model(images + 0.05 * torch.randn_like(images))).softmax(1))
+    alone, among_many = (
+        robcaps.evaluate(noisy, (images, labels), "pgd", steps=2, **options)
+        for options in ({"eps": 1e-6}, {"eps": [n * 1e-7 for n in range(1, 11)], "restarts": 3, "batch_size": 7})
+    )
+    assert 0.6 < alone.clean_accuracy < 0.95
+    assert among_many.points[-1].robust_accuracy == alone.points[0].robust_accuracy == alone.clean_accuracy
+
+
+def test_scores_that_depend_on_the_batch_are_flagged():
+    model, images, labels = linear_problem()
+    mixing = Apply(model, lambda model, images: model(images - images.mean(0) + 0.5))
+    assert robcaps.evaluate(mixing, (images, labels)).flags[0].startswith("batch-dependent")
+
+
+def test_steps_that_cannot_reach_the_budget_are_flagged():
+    model, images, labels = linear_problem()
+    short, enough = (robcaps.evaluate(model, (images, labels), "bim", eps=e, step_size=0.001) for e in (0.02, 0.01))
+    assert short.flags[0].startswith("short-reach")
+    assert enough.flags == []
+
+
+def test_the_batch_shrinks_when_memory_runs_out():
+    def cramped(model, images):
+        if len(images) > 9:
+            raise torch.OutOfMemoryError
+        return model(images)
+
+    model, images, labels = linear_problem()
+    result = robcaps.evaluate(Apply(model, cramped), (images, labels), "bim", eps=0.01)
+    assert result.records.survives(0.01).tolist() == (boundary_distance(model, images, "linf") > 0.01).tolist()
+    assert result.provenance["batch_size"] <= 9
+
+
+def test_an_attack_can_work_from_scores_alone():
+    def pick_the_better_corner(trial):
+        rows = trial.open_rows()
+        up, down = (trial.images + sign * 0.01 * direction for sign in (1, -1))
+        return torch.where(trial.reaches_goal(rows, trial.scores(rows, up)).view(-1, 1, 1, 1), up, down)
+
+    model, images, labels = linear_problem()
+    direction = (model[1].weight[1] - model[1].weight[0]).sign().view(3, 4, 4)
+    with custom_attack(pick_the_better_corner) as name:
+        found = robcaps.attack(model, images, labels, name, eps=0.01)
+    assert torch.equal(found.success, boundary_distance(model, images, "linf") < 0.01)

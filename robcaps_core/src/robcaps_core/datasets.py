@@ -60,7 +60,11 @@ def load_dataset(name: DatasetLike, split: str = "test", *, data_dir: PathLike |
 def as_split(data: DataLike, split: str, data_dir: PathLike | None = None) -> Split:
     """Accept each way of giving data: a name, a path, a `Split`, or `(images, labels)`."""
     if isinstance(data, Split):
-        return data
+        if split == "train" and data.name == "test":
+            raise RobcapsError('This is a test split, which is never trained on. Load it with split="train".')
+        if data.dataset is not None:
+            return data
+        return replace(data, images=checked_images(data.images), labels=checked_labels(data.labels, len(data.images)))
     if isinstance(data, str | os.PathLike | Choice):
         return load_dataset(data, split, data_dir=data_dir)
     if not isinstance(data, tuple | list) or len(data) != 2:

@@ -19,9 +19,9 @@ def choose_device(chosen: DeviceLike = None) -> torch.device:
     if chosen is None or chosen == "auto":
         chosen = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        probe = torch.zeros(1, device=chosen)
+        probe = torch.zeros(1, dtype=torch.float64, device=chosen)  # budgets are kept in float64
         probe.item()
-    except (RuntimeError, AssertionError, ImportError) as error:
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise RobcapsError(f"Device {str(chosen)!r} cannot be used ({first_line(error)}). Try 'cpu'.") from error
     return probe.device
 
@@ -49,6 +49,11 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         numpy.random.set_state(numpy_state)
+
+
+def derived_seed(seed: int, number: int) -> int:
+    """An unrelated seed for each step or sample."""
+    return int(numpy.random.SeedSequence([seed, number]).generate_state(1)[0])
 
 
 def reseed(seed: int, device: torch.device) -> None:

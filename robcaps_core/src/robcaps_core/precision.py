@@ -1,7 +1,7 @@
 """Fast arithmetic for searching and training, and exact arithmetic for verdicts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -24,22 +24,26 @@ def kernels_allowed() -> bool:
 
 
 @contextmanager
+def without_tf32(device: torch.device) -> Iterator[None]:
+    """Make float32 mean float32. TF32, a GPU's default for convolutions, rounds a pixel to 1/2048."""
+    backends: Any = torch.backends
+    on_gpu, on_cpu = (backends.cuda.matmul, backends.cudnn.conv), (backends.mkldnn.matmul, backends.mkldnn.conv)
+    with ExitStack() as undo:
+        for switch in on_gpu if device.type == "cuda" else on_cpu:
+            undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            switch.fp32_precision = "ieee"
+        yield
+
+
+@contextmanager
 def exact(device: torch.device) -> Iterator[None]:
     """Plain float32: no autocast, no TF32 and no fused kernels."""
-    backends: Any = torch.backends
-    on_gpu = device.type == "cuda"
-    switches = (backends.cuda.matmul, backends.cudnn.conv) if on_gpu else (backends.mkldnn.matmul, backends.mkldnn.conv)
-    before = [switch.fp32_precision for switch in switches]
     token = _kernels_allowed.set(False)
     try:
-        for switch in switches:
-            switch.fp32_precision = "ieee"
-        with torch.autocast(device.type, enabled=False):
+        with without_tf32(device), torch.autocast(device.type, enabled=False):
             yield
     finally:
         _kernels_allowed.reset(token)
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
 
 
 def bfloat16_is_faster(device: torch.device) -> bool:

@@ -78,7 +78,7 @@ def evaluate(
         dataset=describe_data(job),
         attack={"name": name, "threat": attacker.threat.name, **attacker.describe(budgets)} if attacker else {},
         points=[Point.measure(records, budget) for budget in budgets],
-        flags=model_flags(job) + sweep_flags(sweep),
+        flags=model_flags(job) + sweep_flags(sweep) + (attacker.flags(budgets) if attacker else []),
         provenance={
             "seed": seed,
             "resolution": list(split.shape),

@@ -19,7 +19,8 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
         undo.enter_context(torch.inference_mode(False))
         stand_ins: dict[int, Tensor] = {}
         for module in model.modules():
-            undo.callback(setattr, module, "training", module.training)
+            if hasattr(module, "training"):  # a frozen script has no mode
+                undo.callback(setattr, module, "training", module.training)
             tables: list[Any] = [module._parameters, module._buffers]
             for table in tables:
                 for name, tensor in list(table.items()):
@@ -34,8 +35,6 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
 
 
 def _stand_in(tensor: Tensor, device: torch.device) -> Tensor:
-    is_parameter = isinstance(tensor, nn.Parameter)
-    dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
-    # Buffers are copied because a forward pass may update them; inference tensors, because autograd refuses them.
-    moved = tensor.detach().to(device, dtype, copy=not is_parameter or tensor.is_inference())
-    return nn.Parameter(moved, requires_grad=False) if is_parameter else moved
+    # Always a copy: a forward pass may update a buffer, and some clip their weights.
+    moved = tensor.detach().to(device, torch.float32 if tensor.is_floating_point() else tensor.dtype, copy=True)
+    return nn.Parameter(moved, requires_grad=False) if isinstance(tensor, nn.Parameter) else moved

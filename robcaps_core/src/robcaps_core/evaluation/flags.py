@@ -7,6 +7,7 @@ from robcaps_core.evaluation.metrics import proportion
 from robcaps_core.evaluation.sweep import Sweep
 
 _FEWEST_FOR_CHANCE = 30
+_HARMLESS_SHARE_SEEN = 0.02
 
 
 def model_flags(job: Job) -> list[str]:
@@ -17,10 +18,18 @@ def model_flags(job: Job) -> list[str]:
             f"near-chance: clean accuracy is {accuracy.value:.1%} over {job.victim.classes} classes. "
             "Check the weights, the normalisation (mean and std) and the order of the classes."
         )
+    card = job.victim.model.card
+    if card and (share := card.share_seen(job.split)) > _HARMLESS_SHARE_SEEN:
+        flags.append(f"seen-in-training: the model was trained on about {share:.0%} of these images. Use others.")
     if job.victim.is_random:
         flags.append(
-            "random-outputs: the model scores one image differently each time. Every step was run and only the last "
-            "judged, on one draw. Single-draw gradients can overstate robustness: attack the mean of several draws too."
+            "random-outputs: the model scores one image differently each time. Every step was run, and the last judged "
+            "on one draw. Single-draw gradients can overstate robustness: attack the mean of several draws too."
+        )
+    if job.victim.depends_on_batch:
+        flags.append(
+            "batch-dependent: an image's scores depend on the others in its batch, so these figures depend on the "
+            "batch size. Remove batch statistics from the model's forward pass."
         )
     return flags
 

@@ -69,7 +69,7 @@ class Job:
         with listener().task("Scoring clean images", len(self)) as advance:
             for indices in self.indices.split(self.victim.batch_size):
                 images, _ = self.split.batch(indices, self.victim.device)
-                predictions.append(self.victim.judge(images).argmax(1))
+                predictions.append(self.victim.judge(images, indices).argmax(1))
                 advance(len(indices))
         return torch.cat(predictions).cpu()
 

@@ -8,10 +8,10 @@ from robcaps_core.plugins.registry import registry
 
 
 def budget_label(budget: float) -> str:
-    """Whole grey levels as `8/255`, unless the budget is a short decimal anyway."""
-    levels = budget * 510
+    """Grey levels as `8/255`, unless the budget is a short decimal anyway."""
+    levels = budget * 1020
     is_short = abs(budget - round(budget, 4)) < 1e-12
-    return f"{round(levels) / 2:g}/255" if abs(levels - round(levels)) < 1e-6 and not is_short else f"{budget:.6g}"
+    return f"{round(levels) / 4:g}/255" if abs(levels - round(levels)) < 1e-6 and not is_short else f"{budget:.6g}"
 
 
 def threat_label(result: Result) -> str:
@@ -33,4 +33,4 @@ def _model_label(result: Result) -> str:
     details = [f"{routing['name']} routing"] if routing else []
     details += [f"{training['recipe']} recipe"] if training else []
     details += [defence["name"] for defence in result.defence]
-    return Path(result.model["name"]).name + (f" ({', '.join(details)})" if details else "")
+    return "/".join(Path(result.model["name"]).parts[-2:]) + (f" ({', '.join(details)})" if details else "")

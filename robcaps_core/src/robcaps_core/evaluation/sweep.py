@@ -38,7 +38,6 @@ class Sweep:
         self._closest_call = torch.full_like(self.fooled_at, -math.inf)
         self.zero_gradients, self.bad_gradients = torch.zeros_like(correct), torch.zeros_like(correct)
         self.audited = self.audit_breaks = 0
-        self._pictured = set(correct.nonzero()[:PICTURED_SAMPLES, 0].tolist())
         self.examples: dict[int, Tensor] = {}
 
     def run(self, attack: Attack[Any]) -> None:
@@ -114,5 +113,11 @@ class Sweep:
             if distance[row] < self.distance[position]:
                 self.fooled_at[position], self.distance[position] = smallest[row], distance[row]
                 self.fooled_as[position] = prediction[row]
-                if position in self._pictured:
-                    self.examples[position] = trial.adversarial[row].to("cpu", copy=True)
+                self._picture(position, trial.adversarial[row])
+
+    def _picture(self, position: int, adversarial: Tensor) -> None:
+        """Keep the examples of the first few samples that are fooled."""
+        if len(self.examples) < PICTURED_SAMPLES or position <= max(self.examples):
+            self.examples[position] = adversarial.to("cpu", copy=True)
+        if len(self.examples) > PICTURED_SAMPLES:
+            del self.examples[max(self.examples)]

@@ -44,7 +44,7 @@ class Trial:
         self.budgets = budgets.to(victim.device, torch.float64)
         self.threat = attack.threat
         self.is_random = victim.is_random
-        # A randomised model can miss by luck, so only an attack's last candidate is held against it.
+        # A randomised model can miss by luck, so the steps on the way are not held against it.
         self.stops_early: bool = attack.options.early_stop and not victim.is_random
         self._victim, self._attack, self._indices, self._seed = victim, attack, samples.indices, seed
         self._advance = advance
@@ -101,14 +101,10 @@ class Trial:
             self.verify(rows[looks_fooled], candidates[looks_fooled])
             return self.success[rows]
         # The attack goes on regardless, so these are judged only if its later candidates fail.
-        for row, candidate in zip(rows[looks_fooled].tolist(), candidates[looks_fooled], strict=True):
-            self._unjudged[row] = candidate.clone()
-        return torch.zeros_like(looks_fooled)
-
-    def verify(self, rows: Tensor, candidates: Tensor) -> None:
-        """Have candidates judged now. A success is kept, and replaces an earlier one."""
         if not self.is_random:
-            self._judge(rows, candidates)
+            for row, candidate in zip(rows[looks_fooled].tolist(), candidates[looks_fooled], strict=True):
+                self._unjudged[row] = candidate.clone()
+        return torch.zeros_like(looks_fooled)
 
     def run(self) -> None:
         """Run the attack and judge what it returns."""
@@ -116,18 +112,19 @@ class Trial:
         if not isinstance(candidates, Tensor) or len(candidates) != len(self):
             raise PluginError(f"{type(self._attack).__name__}.run must return one candidate for each sample.")
         rows = self.open_rows()
-        self._judge(rows, candidates[rows])
+        self.verify(rows, candidates[rows])
         if earlier := [row for row in self._unjudged if not self.success[row]]:
             self.verify(rows.new_tensor(earlier), torch.stack([self._unjudged[row] for row in earlier]))
         self._advance(len(self) * max(0.0, 1 - self._passes / self._attack.passes))
 
-    def _judge(self, rows: Tensor, candidates: Tensor) -> None:
+    def verify(self, rows: Tensor, candidates: Tensor) -> None:
+        """Have candidates judged now. A success is kept, and replaces an earlier one."""
         if not len(rows):
             return
         clean, candidates = self.images[rows], candidates.detach()
         images, cost = self.threat.render(clean, candidates), self.threat.cost(clean, candidates).double()
         self._check_allowed(images, cost, self.budgets[rows])
-        scores = self._victim.judge(images)
+        scores = self._victim.judge(images, self._indices[rows.cpu()])
         fooled = self.reaches_goal(rows, scores)
         closeness = margin(as_logits(scores, self._victim.model.scores_are), self.labels[rows], self._targets(rows))
         self.closest_call[rows] = torch.maximum(self.closest_call[rows], closeness)

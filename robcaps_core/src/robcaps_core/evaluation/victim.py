@@ -1,20 +1,23 @@
 """The model under attack: an exact judge, and a fast copy to search with."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from robcaps_core.devices import DeviceLike, choose_device, default_batch_size, seeded
+from robcaps_core.devices import DeviceLike, choose_device, default_batch_size, derived_seed, seeded
 from robcaps_core.errors import RobcapsError, first_line
 from robcaps_core.evaluation.borrowing import borrowed
 from robcaps_core.interfaces.dataset import Split
-from robcaps_core.interfaces.model import Model
+from robcaps_core.interfaces.model import Model, as_logits
 from robcaps_core.models.wrapper import Wrapper, wrap
-from robcaps_core.precision import MixedPrecision, exact
+from robcaps_core.precision import MixedPrecision, exact, without_tf32
+
+T = TypeVar("T")
 
 # Takes a batch's scores, and the batch's place among all the images, to one value per image.
 BatchObjective = Callable[[Tensor, slice], Tensor]
@@ -29,25 +32,33 @@ class Gradients(NamedTuple):
 class Victim:
     """Runs any number of images through a borrowed model in batches, and counts the passes."""
 
-    def __init__(self, model: Model, example: Tensor, batch_size: int) -> None:
-        self.model = model
-        self.device = example.device
-        self.batch_size = batch_size
+    def __init__(self, model: Model, examples: Tensor, batch_size: int, seed: int) -> None:
+        self.model, self.batch_size, self._seed = model, batch_size, seed
+        self.device = examples.device
         self.passes: Counter[str] = Counter()
         self.mixed_precision: MixedPrecision | None = None
+        self._twin: Model | None = None
         try:
-            if isinstance(model, Wrapper):
-                with torch.no_grad(), exact(self.device):
-                    model.recognise_scores(example)
-            first = self.judge(example)
+            self._examine(examples)
         except torch.OutOfMemoryError:
             raise
-        except (RuntimeError, ValueError, TypeError, AssertionError) as error:
-            shape = "×".join(map(str, example.shape[1:]))
+        except (RuntimeError, ValueError, TypeError, AssertionError, IndexError) as error:
+            shape = "×".join(map(str, examples.shape[1:]))
             raise RobcapsError(f"The model fails on float32 images of {shape} ({first_line(error)}).") from error
+
+    def _examine(self, examples: Tensor) -> None:
+        if isinstance(self.model, Wrapper):
+            with torch.no_grad(), exact(self.device):
+                self.model.recognise_scores(examples)
+        # Logarithms, because saturated probabilities all look alike.
+        first, again, in_other_company = (
+            as_logits(self._exact_scores(torch.cat([examples, companion])), self.model.scores_are)[:-1]
+            for companion in (examples[:1], examples[:1], 1 - examples[:1])
+        )
         self.classes = first.shape[1]
-        self.is_random = bool((first - self.judge(example)).abs().max() > 1e-4 * first.abs().max())
-        self._twin: Model | None = None
+        tolerance = 1e-4 * first.abs().max()
+        self.is_random = bool((first - again).abs().max() > tolerance)
+        self.depends_on_batch = not self.is_random and bool((first - in_other_company).abs().max() > tolerance)
 
     @property
     def twin(self) -> Model:
@@ -55,39 +66,51 @@ class Victim:
             self._twin = self.model.for_search()
         return self._twin
 
-    def judge(self, images: Tensor) -> Tensor:
-        """The scores that verdicts rest on: the model itself, in float32, on the PyTorch path."""
+    def judge(self, images: Tensor, indices: Tensor) -> Tensor:
+        """The scores that verdicts rest on: the model itself, in float32, on the PyTorch path.
+
+        A randomised model gets one fixed draw for each sample index, so that more verdicts bring no more luck.
+        """
         self.passes["verdict"] += len(images)
-        with torch.no_grad(), exact(self.device):
-            # The copy keeps a model that works in place away from the images that we return.
-            scores = torch.cat([self.model(images[batch].clone()) for batch in self._batches(images)])
-        if not scores.isfinite().all():
-            raise RobcapsError(
-                "The model returned NaN or infinite scores, so no verdict is possible. Check its weights."
-            )
-        return scores
+        if not self.is_random:
+            return torch.cat(self._in_batches(len(images), lambda batch: self._exact_scores(images[batch])))
+        scores = []
+        for image, index in zip(images, indices.tolist(), strict=True):
+            with seeded(derived_seed(self._seed, index), self.device):
+                scores.append(self._exact_scores(image[None]))
+        return torch.cat(scores)
 
     def scores(self, images: Tensor) -> Tensor:
         """Scores to search with, which may come from low precision and fused kernels."""
-        self.passes["forward"] += len(images)
-        batches = []
-        for batch in self._batches(images):
+
+        def of_batch(batch: slice) -> Tensor:
             with torch.no_grad(), self._searching():
-                batches.append(self.twin(images[batch].clone()).float())
-        return torch.cat(batches)
+                return self.twin(images[batch].clone()).float()
+
+        self.passes["forward"] += len(images)
+        return torch.cat(self._in_batches(len(images), of_batch))
 
     def gradients(self, images: Tensor, objective: BatchObjective, *, votes: bool = False) -> Gradients:
         """The usual scores, and the objective with its gradient, taken on vote scores if `votes`."""
-        self.passes["gradient"] += len(images)
-        batches = []
-        for batch in self._batches(images):
+
+        def of_batch(batch: slice) -> Gradients:
             inputs = images[batch].detach().requires_grad_()
             with torch.enable_grad():
                 with self._searching():
                     scores, followed = self._outputs(inputs.clone(), votes)
                 values = objective(followed.float(), batch)
-                batches.append((scores.detach().float(), values.detach(), _gradient(values, inputs)))
-        return Gradients(*(torch.cat(column) for column in zip(*batches, strict=True)))
+                return Gradients(scores.detach().float(), values.detach(), _gradient(values, inputs))
+
+        self.passes["gradient"] += len(images)
+        return Gradients(*map(torch.cat, zip(*self._in_batches(len(images), of_batch), strict=True)))
+
+    def _exact_scores(self, images: Tensor) -> Tensor:
+        with torch.no_grad(), exact(self.device):
+            # The copy keeps a model that works in place away from the images that we return.
+            scores = self.model(images.clone())
+        if not scores.isfinite().all():
+            raise RobcapsError("The model returned NaN or infinite scores, so no verdict is possible. Check it.")
+        return scores
 
     def _outputs(self, inputs: Tensor, votes: bool) -> tuple[Tensor, Tensor]:
         if votes:
@@ -100,8 +123,20 @@ class Victim:
             return torch.autocast(self.device.type, enabled=False)
         return self.mixed_precision.forward_pass()
 
-    def _batches(self, images: Tensor) -> list[slice]:
-        return [slice(start, start + self.batch_size) for start in range(0, len(images), self.batch_size)]
+    def _in_batches(self, count: int, work: Callable[[slice], T]) -> list[T]:
+        """Cover `count` images, with smaller batches from the moment that the device runs out of memory."""
+        outputs, start = [], 0
+        while start < count:
+            stop = min(start + self.batch_size, count)
+            try:
+                with without_tf32(self.device):
+                    outputs.append(work(slice(start, stop)))
+                start = stop
+            except torch.OutOfMemoryError:
+                if stop - start == 1:
+                    raise
+                self.batch_size = (stop - start) // 2
+        return outputs
 
 
 def _gradient(values: Tensor, inputs: Tensor) -> Tensor:
@@ -122,11 +157,11 @@ def under_attack(
     model = module if isinstance(module, Model) else wrap(module)
     where = choose_device(_home(model, split) if device is None else device)
     with seeded(seed, where), borrowed(model, where):
-        example, _ = split.batch(slice(2), where)
-        yield Victim(model, example, batch_size or default_batch_size(split.shape, where))
+        examples, _ = split.batch(slice(2), where)
+        yield Victim(model, examples, batch_size or default_batch_size(split.shape, where), seed)
 
 
 def _home(model: Model, split: Split) -> DeviceLike:
     """Our own models go to the best device. Another may hold tensors that cannot follow, so it stays where it is."""
-    device = [*model.parameters(), *model.buffers(), split.images][0].device
+    device = next(itertools.chain(model.parameters(), [split.images])).device
     return None if device.type == "cpu" and model.card is not None else device

@@ -48,6 +48,10 @@ class Attack(ABC, Generic[AnyOptions]):
     def run(self, trial: "Trial") -> Tensor:
         """Return one candidate for each of the trial's samples, within that sample's budget."""
 
+    def flags(self, budgets: Sequence[float]) -> list[str]:
+        """Reasons of its own to doubt a result, each as `name: what is wrong. The next step.`"""
+        return []
+
     def describe(self, budgets: Sequence[float]) -> dict[str, Any]:
         """Every resolved option, for the result."""
         return self.options.to_dict()

@@ -5,7 +5,11 @@ from typing import Any
 
 from robcaps_core.errors import RobcapsError
 from robcaps_core.interfaces.dataset import Split
+from robcaps_core.models import seen
 from robcaps_core.options import Choice
+
+# A smaller share is taken for stray duplicates, and is only flagged.
+_MOST_SEEN = 0.2
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class ModelCard:
     std: tuple[float, ...] | None = None
     class_names: tuple[str, ...] = ()
     defences: tuple[Choice, ...] = ()
-    training: dict[str, Any] | None = None  # data, recipe, seed, versions and history
+    training: dict[str, Any] | None = None  # data, recipe, seed, versions, history and the hashes of `seen`
 
     def to_dict(self) -> dict[str, Any]:
         routing = self.routing.to_dict() if self.routing else None
@@ -37,7 +41,9 @@ class ModelCard:
     def summary(self) -> dict[str, Any]:
         """The card as a result holds it, without what the result states elsewhere or has no use for."""
         summary = {key: value for key, value in self.to_dict().items() if key not in ("class_names", "defences")}
-        training = self.training and {key: value for key, value in self.training.items() if key != "history"}
+        training = self.training and {
+            key: value for key, value in self.training.items() if key not in ("history", "seen")
+        }
         return summary | {"training": training}
 
     def check_can_be_scored_on(self, split: Split) -> None:
@@ -56,6 +62,23 @@ class ModelCard:
                 f"The images of {data} come from the training split of {origin}, which these weights have seen, "
                 f"so the score would be too high. Evaluate on {trained_on} instead."
             )
+        if split.name == "test" and (share := self.share_seen(split)) > _MOST_SEEN and not self._trained_beside(split):
+            raise RobcapsError(
+                f"These weights were trained on about {share:.0%} of the test images of {data}, so the score would be "
+                "too high. Evaluate with the data and the split that they were trained with, or remove the copies."
+            )
+
+    def share_seen(self, split: Split) -> float:
+        return seen.share_seen(split, self.training["seen"]) if self.training else 0.0
+
+    def _trained_beside(self, test: Split) -> bool:
+        """Whether it was trained on this data set's own training split. Any overlap is then the data's duplicates."""
+        if self.training is None or test.dataset is None:
+            return False
+        try:
+            return bool(test.dataset.load("train").digest() == self.training["data_sha256"])
+        except RobcapsError:
+            return False
 
 
 def _class_difference(ours: tuple[str, ...], theirs: tuple[str, ...], data: str) -> str:

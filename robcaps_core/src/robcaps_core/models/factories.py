@@ -2,13 +2,18 @@
 
 import importlib.util
 import inspect
+import os
+import site
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+import torch
 from torch import nn
 
 from robcaps_core import fingerprints
@@ -17,6 +22,8 @@ from robcaps_core.interfaces.model import Model, ModelSpec
 from robcaps_core.models.wrapper import Wrapper
 from robcaps_core.options import Options, option
 from robcaps_core.plugins.declaration import Plugin
+
+_imported_by_factories: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -44,22 +51,51 @@ def factory_plugin(name: str) -> Plugin:
             module = _call(_import(path), attribute, spec)
         if not isinstance(module, nn.Module):
             raise RobcapsError(f"{name} must return an `nn.Module`, and returned a {type(module).__name__}.")
-        return module if isinstance(module, Model) else Wrapper(module, spec.normaliser(), options.scores)  # type: ignore[arg-type]
+        return _as_model(module, spec, options)
 
     return Plugin("model", name, "The user's own model.", build, FactoryOptions)
+
+
+def _as_model(module: nn.Module, spec: ModelSpec, options: FactoryOptions) -> Model:
+    scores: Any = options.scores
+    if isinstance(module, Wrapper):
+        scores = scores or (module.scores_are if module.kind_is_given else None)
+        model: Model = Wrapper(module.module, spec.normaliser(*module.normalise.statistics), scores)
+    else:
+        model = module if isinstance(module, Model) else Wrapper(module, spec.normaliser(), scores)
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        with torch.no_grad():
+            model.eval()(torch.zeros(2, *spec.shape))
+    return model
 
 
 def factory_source_hash(name: str) -> str:
     """Covers the file and what it imported from its own folder, which may define layers that leave no class behind."""
     path = Path(name.rpartition(":")[0]).expanduser().resolve()
-    files = {Path(getattr(module, "__dict__", {}).get("__file__") or "") for module in list(sys.modules.values())}
-    neighbours = [file for file in files if file.parent == path.parent and file.suffix == ".py" and file.is_file()]
-    return fingerprints.files_hash(sorted({path, *neighbours}))
+    return fingerprints.files_hash(sorted({path, *_modules_under(path.parent).values()}))
+
+
+def _modules_under(folder: Path) -> dict[str, Path]:
+    """The imported modules that are the user's own code in this folder, and not an environment kept inside it."""
+    installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    return {
+        name: Path(file)
+        for name, file in files.items()
+        if isinstance(file, str)
+        and file.startswith(f"{folder}{os.sep}")
+        and not name.startswith(("robcaps", "__main__", "__mp_main__"))
+        and not file.startswith(installed)
+    }
 
 
 @contextmanager
 def _as_a_script(path: Path, name: str) -> Iterator[None]:
     """Let the file import its neighbours, and report its failures as the user's to fix."""
+    # Two projects often both have a `model.py`, and the second must not be given the first's.
+    while _imported_by_factories:
+        sys.modules.pop(_imported_by_factories.pop(), None)
+    before = set(sys.modules)
     sys.path.insert(0, str(path.parent))
     try:
         yield
@@ -69,6 +105,8 @@ def _as_a_script(path: Path, name: str) -> Iterator[None]:
         raise RobcapsError(f"Building {name} failed ({first_line(error)}).") from error
     finally:
         sys.path.remove(str(path.parent))
+        packages = {module.partition(".")[0] for module in _modules_under(path.parent)} - before
+        _imported_by_factories.update(module for module in sys.modules if module.partition(".")[0] in packages)
 
 
 def _import(path: Path) -> ModuleType:

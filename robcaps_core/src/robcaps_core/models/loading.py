@@ -51,6 +51,8 @@ def load_model(
     if weights is not None and tensors is not None and card is not None:
         _check_card_agrees(card, weights, choice, routing, mean, std)
         plugin = building.model_plugin(choice.name) if choice else registry().find("model", card.name)
+        if choice and names_a_file(choice.name):
+            card = replace(card, options=card.options | dict(choice.options))
         with seeded(0, choose_device("cpu")):
             bare = building.build_from_card(card, plugin)
         model = building.defended(bare, replace(card, defences=()), card.defences)
@@ -98,7 +100,7 @@ def _with_wrappers(model: Model, defences: tuple[Choice, ...]) -> Model:
 def _note_normalisation(model: Model, weights: PathLike, *, given: bool) -> None:
     layer = next((module for module in model.modules() if isinstance(module, Normalise)), None)
     if layer is not None and not given:
-        mean, std = (",".join(f"{value:.4g}" for value in values.flatten()) for values in (layer.mean, layer.std))
+        mean, std = (",".join(f"{value:.4g}" for value in values) for values in layer.statistics)
         listener().note(f"{weights} does not say how it normalises. Using mean {mean} and std {std}.")
 
 

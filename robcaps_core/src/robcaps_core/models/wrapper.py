@@ -21,9 +21,9 @@ class Wrapper(Model):
         super().__init__()
         self.normalise = normalise
         self.module = module
-        self.training = module.training
+        self.training = getattr(module, "training", False)
         self.scores_are = scores or "logits"
-        self._kind_is_given = scores is not None
+        self.kind_is_given = scores is not None
 
     def forward(self, images: Tensor) -> Tensor:
         scores = self._output(images)
@@ -32,7 +32,7 @@ class Wrapper(Model):
 
     def recognise_scores(self, images: Tensor) -> None:
         """Tell logits from probabilities and capsule lengths, unless the caller has said which they are."""
-        if self._kind_is_given:
+        if self.kind_is_given:
             return
         output = self._output(images.clone()).float()
         if output.dim() == 3:
@@ -48,6 +48,9 @@ class Wrapper(Model):
             self.scores_are = "lengths" if _in_unit_range(output) else "logits"
 
     def _output(self, images: Tensor) -> Tensor:
+        if len(images) == 1:
+            # Many networks lose their batch axis to a bare `squeeze()`, and an attack's batch can shrink to one.
+            return self._output(torch.cat([images, images]))[:1]
         output = self.module(self.normalise(images))
         if isinstance(output, Mapping):
             output = next((output[key] for key in _SCORE_KEYS if key in output), tuple(output.values()))

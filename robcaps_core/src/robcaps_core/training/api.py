@@ -1,7 +1,6 @@
 """`train`."""
 
 import copy
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from torch import nn
 from robcaps_core import fingerprints
 from robcaps_core.datasets import DataLike, as_split, class_count
 from robcaps_core.devices import DeviceLike, choose_device, device_name, seeded
-from robcaps_core.errors import RobcapsError, UnknownNameError
+from robcaps_core.errors import RobcapsError, UnknownNameError, first_line
 from robcaps_core.evaluation.victim import under_attack
 from robcaps_core.interfaces.dataset import Split
 from robcaps_core.interfaces.model import Model
@@ -20,6 +19,7 @@ from robcaps_core.models import building
 from robcaps_core.models.card import ModelCard
 from robcaps_core.models.checkpoints import load_weights, read_weights, save_model
 from robcaps_core.models.normalise import Statistics
+from robcaps_core.models.seen import remember
 from robcaps_core.models.wrapper import Wrapper, wrap
 from robcaps_core.options import Choice, parse_seed
 from robcaps_core.progress import listener
@@ -54,7 +54,7 @@ def train(
         building.model_plugin(Choice.of(model).name)
     split = as_split(dataset, "train", data_dir)
     with torch.inference_mode(False), torch.enable_grad(), seeded(seed, where):
-        fresh = _untrained(model, split, {"routing": routing, "mean": mean, "std": std}, seed)
+        fresh = _untrained(model, split, {"routing": routing, "mean": mean, "std": std}, seed, where)
         assert fresh.card is not None
         card = replace(fresh.card, class_names=split.class_names)
         choice = Choice.of(recipe, **changes)
@@ -77,22 +77,38 @@ def choose_recipe(model: Model, choice: Choice, split: Split, device: torch.devi
     return recipes[choice.name.lower()].updated(choice.options, "train")
 
 
-def _untrained(given: str | Choice | nn.Module, split: Split, architecture: dict[str, Any], seed: int) -> Model:
+def _untrained(
+    given: str | Choice | nn.Module, split: Split, architecture: dict[str, Any], seed: int, device: torch.device
+) -> Model:
     classes = class_count(split)
     if not isinstance(given, nn.Module):
         model = building.build_model(given, shape=split.shape, classes=classes, seed=seed, **architecture)
     elif any(value is not None for value in architecture.values()):
         raise RobcapsError("routing, mean and std apply to a named model. Normalise a module with `robcaps.wrap`.")
     else:
-        model = copy.deepcopy(given if isinstance(given, Model) else wrap(given)).float()
-        name = type(model.module if isinstance(model, Wrapper) else model).__name__
-        model.card = model.card or ModelCard(name, {}, split.shape, classes)
+        model = _copy_with_card(given if isinstance(given, Model) else wrap(given), split.shape, classes)
     if not any(weight.requires_grad for weight in model.parameters()):
         raise RobcapsError("The model has no trainable weights.")
     if isinstance(given, nn.Module) or isinstance(model, Wrapper):
-        with under_attack(model, split, "cpu", None, seed) as victim:
+        with under_attack(model, split, device, None, seed) as victim:
             if victim.classes < classes:
                 raise RobcapsError(f"The model scores {victim.classes} classes, and the data has {classes}.")
+    return model
+
+
+def _copy_with_card(given: Model, shape: tuple[int, int, int], classes: int) -> Model:
+    try:
+        model = copy.deepcopy(given).float()
+    except (RuntimeError, TypeError) as error:
+        raise RobcapsError(
+            f"Training works on a copy, and this module cannot be copied ({first_line(error)}). "
+            "Name a function that builds it, as `file.py:factory`."
+        ) from error
+    if model.card is None and isinstance(model, Wrapper):
+        options = {"scores": model.scores_are} if model.kind_is_given else {}
+        mean, std = model.normalise.statistics
+        model.card = ModelCard(type(model.module).__name__, options, shape, classes, mean=mean, std=std)
+    model.card = model.card or ModelCard(type(model).__name__, {}, shape, classes)
     return model
 
 
@@ -144,12 +160,13 @@ class _Run:
 
     def train(self, state: Path | None) -> Model:
         listener().note(f"Training {self._title} by the {self._training['recipe']} recipe.")
-        started = time.perf_counter()
         model = self._model.to(self._device)
         trainer = Trainer(model, self._split, self._recipe, self.defences, self._training["seed"], state)
         trainer.run(f"Training {self._card.name}")
-        outcome = {"hardware": device_name(self._device), "seconds": time.perf_counter() - started}
-        card = replace(self._card, training=self._training | outcome | {"history": trainer.history})
+        outcome = {"hardware": device_name(self._device), "seconds": trainer.seconds}
+        earlier = model.card.training["seen"] if model.card and model.card.training else []
+        details = {"history": trainer.history, "seen": remember(self._split, earlier)}
+        card = replace(self._card, training=self._training | outcome | details)
         return building.defended(model, card, self._choices)
 
     def _read(self, path: Path) -> Model | None:

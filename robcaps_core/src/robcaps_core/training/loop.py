@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from robcaps_core.devices import reseed
+from robcaps_core.devices import derived_seed, reseed
 from robcaps_core.errors import RobcapsError
 from robcaps_core.interfaces.dataset import Split
 from robcaps_core.interfaces.defence import Defence, StepLoss, TrainingStep
@@ -57,7 +57,13 @@ class Trainer:
         self._step = 0
         self._totals = torch.zeros(3, device=self._device)  # loss, accuracy and steps since the last record
         self._best: dict[str, Tensor] = {}
+        self._started = time.monotonic()
         self.history: list[dict[str, float]] = []
+
+    @property
+    def seconds(self) -> float:
+        """The time spent so far, before any interruption too."""
+        return time.monotonic() - self._started
 
     def run(self, title: str) -> None:
         self._resume()
@@ -103,7 +109,7 @@ class Trainer:
         if self._step == self._easy_steps:
             self._restore_best()
             self._optimisers = Optimisers(self._model, self._recipe)
-        reseed(int(numpy.random.SeedSequence([self._seed, self._step]).generate_state(1)[0]), self._device)
+        reseed(derived_seed(self._seed, self._step), self._device)
         images, labels = self._split.batch(self._batch_indices(), self._device)
         # A plain average at first: after a short run, the initial variance of 1 would still swamp the real one.
         for norm, momentum in self._momenta.items():
@@ -130,7 +136,7 @@ class Trainer:
         epoch, position = divmod(self._step, self._epoch_steps)
         if self._order is None or self._order[0] != epoch:
             shuffle = numpy.random.default_rng([self._seed, epoch, 1]).permutation(len(self._training))
-            self._order = (epoch, self._training[torch.from_numpy(shuffle)].to(self._split.images.device))
+            self._order = (epoch, self._training[torch.from_numpy(shuffle)].to(self._split.labels.device))
         return self._order[1][position * self._batch_size :][: self._batch_size]
 
     def _record(self) -> None:
@@ -170,7 +176,7 @@ class Trainer:
             parts = {"model": self._model.state_dict(), "best": self._best, "optimiser": self._optimisers.state()}
             tensors = {f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
             content = {"step": self._step, "history": self.history, "totals": self._totals.tolist()}
-            write_tensors(self._state_file, tensors, content)
+            write_tensors(self._state_file, tensors, content | {"seconds": self.seconds})
 
     def _resume(self) -> None:
         if self._state_file is None or not self._state_file.exists():
@@ -181,6 +187,7 @@ class Trainer:
         self._optimisers.restore(_part(tensors, "optimiser"))
         self._best = _part(tensors, "best")
         self._step, self.history = content["step"], content["history"]
+        self._started -= content["seconds"]
         self._totals = self._totals.new_tensor(content["totals"])
         listener().note(f"Resuming an interrupted run at step {self._step} of {self._steps}.")
 

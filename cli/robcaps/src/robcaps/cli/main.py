@@ -27,6 +27,11 @@ class Commands(click.Group):
             complain(f"Error: {error or 'out of memory'}")
             is_input = isinstance(error, RobcapsError) and not isinstance(error, PluginError)
             context.exit(BAD_INPUT if is_input else FAILURE)
+        except RuntimeError as error:
+            if "torch" not in sys.modules or not isinstance(error, sys.modules["torch"].OutOfMemoryError):
+                raise
+            complain("Error: the device ran out of memory. Lower --set train.batch_size, or use a smaller model.")
+            context.exit(FAILURE)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

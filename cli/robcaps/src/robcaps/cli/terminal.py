@@ -2,8 +2,9 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
 import click
 from rich import box
@@ -32,6 +33,11 @@ def show(content: RenderableType = "", style: str = "") -> None:
 
 def show_json(content: object) -> None:
     click.echo(json.dumps(content, allow_nan=False))
+
+
+def chatter_to_stderr() -> AbstractContextManager[object]:
+    """Keep whatever a user's model prints out of the results."""
+    return redirect_stdout(sys.stderr)
 
 
 def complain(text: str) -> None:

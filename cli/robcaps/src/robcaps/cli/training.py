@@ -7,7 +7,7 @@ from typing import Any
 from robcaps.cli.choices import Setup, model_requests
 from robcaps.cli.result_tables import percent
 from robcaps.cli.settings import Settings
-from robcaps.cli.terminal import show, show_json, table
+from robcaps.cli.terminal import chatter_to_stderr, show, show_json, table
 from robcaps_core import Model, RobcapsError, Split, evaluate, save_model, storage, train
 from robcaps_core.models.checkpoints import is_checkpoint
 from robcaps_core.options import parse_seed
@@ -16,6 +16,12 @@ from robcaps_core.progress import listener
 
 
 def train_seeds(settings: Settings, options: dict[str, Any]) -> None:
+    with chatter_to_stderr():
+        summary = _summary_of_training(settings, options)
+    (show_json if options["as_json"] else _show)(summary)
+
+
+def _summary_of_training(settings: Settings, options: dict[str, Any]) -> dict[str, Any]:
     (wanted,) = model_requests([options["model"]], [], options["routing"], settings)
     assert wanted.model is not None
     first = parse_seed(settings["train"].pop("seed", options["seed"]))
@@ -43,7 +49,7 @@ def train_seeds(settings: Settings, options: dict[str, Any]) -> None:
             }
         )
     accuracies = [run["test_accuracy"] for run in runs]
-    summary = {
+    return {
         "model": wanted.model.name,
         "dataset": options["dataset"],
         "notes": list(setup.test.notes),
@@ -52,7 +58,6 @@ def train_seeds(settings: Settings, options: dict[str, Any]) -> None:
         "deviation": statistics.stdev(accuracies) if len(runs) > 1 else None,
         "runs": runs,
     }
-    (show_json if options["as_json"] else _show)(summary)
 
 
 def _checkpoint_path(out: str | None, seed: int | None) -> Path | None:

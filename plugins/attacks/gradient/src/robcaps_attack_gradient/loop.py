@@ -20,7 +20,8 @@ class SteppedAttack(GradientAttack[StepOptions]):
         if options.step_size is not None and options.relative_step is not None:
             raise RobcapsError("Give step_size or relative_step, not both.")
         if options.step_size is None and options.relative_step is None:
-            options = replace(options, relative_step=min(1.0, max(0.25, 2.5 / options.steps)))
+            longest = 2.0 if options.random_start else 1.0  # from the start to the ball's far side
+            options = replace(options, relative_step=min(longest, max(0.25, 2.5 / options.steps)))
         super().__init__(options)
         if not isinstance(self.threat, Ball):
             raise RobcapsError(f"Gradient steps need a norm ball such as linf or l2, not {options.norm}.")
@@ -31,6 +32,15 @@ class SteppedAttack(GradientAttack[StepOptions]):
     def describe(self, budgets: Sequence[float]) -> dict[str, Any]:
         sizes = self._step_sizes(torch.tensor(budgets, dtype=torch.float64))
         return super().describe(budgets) | {"step_sizes": sizes.tolist()}
+
+    def flags(self, budgets: Sequence[float]) -> list[str]:
+        reach = float(self._step_sizes(torch.tensor(budgets[-1], dtype=torch.float64))) * self.options.steps
+        if reach >= budgets[-1] * (1 - 1e-6):
+            return []
+        return [
+            f"short-reach: the steps add up to {reach:.4g}, less than the budget of {budgets[-1]:.4g}, so robustness "
+            "is overstated there. Take more or longer steps, or leave the step size at its default."
+        ]
 
     def run(self, trial: Trial) -> Tensor:
         candidates = trial.images.clone()
@@ -84,7 +94,7 @@ class SteppedAttack(GradientAttack[StepOptions]):
 
 
 def fgsm(options: StartOptions) -> SteppedAttack:
-    return SteppedAttack(StepOptions(**vars(options), steps=1))
+    return SteppedAttack(StepOptions(**vars(options), steps=1, relative_step=1.0))
 
 
 def _unit_l1(gradient: Tensor) -> Tensor:

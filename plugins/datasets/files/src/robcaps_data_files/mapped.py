@@ -31,6 +31,7 @@ class MappedSplit(Split):
         is_large = self.mapping is not None and len(self.mapping) > BYTES_KEPT_RESIDENT
         # Dropping the pages of images that were edited in place would undo the edit.
         if self.mapping and is_large and hasattr(mmap, "MADV_DONTNEED") and not self.images._version:
+            images = images.clone()  # a slice would read the pages again
             self.mapping.madvise(mmap.MADV_DONTNEED)
         return images
 

@@ -20,7 +20,7 @@ def deepcaps_cnn(spec: ModelSpec, options: DeepCapsCnnOptions) -> Chain:
     sides = (options.resolution, options.resolution) if options.resolution else (height, width)
     positions = sum(math.prod(math.ceil(side / stride) for side in sides) for stride in (8, 16))
     layers: Layers = {
-        "normalise": spec.normaliser(),
+        "normalise": spec.normaliser((0.5,), (0.25,)) if spec.shape[0] == 3 else spec.normaliser(),
         "resize": Resize(sides) if options.resolution else nn.Identity(),
         "stem": nn.Sequential(convolution(channels, NARROW, bias=True), nn.ReLU(inplace=True), nn.BatchNorm2d(NARROW)),
         "cells": nn.Sequential(Cell(NARROW, NARROW), Cell(NARROW, WIDE), Cell(WIDE, WIDE)),
