@@ -23,11 +23,11 @@ class LogScores(nn.Module):
 def compare(name: str, options: argparse.Namespace) -> None:
     model, images, labels = subjects.subject(name, options)
     forms = {"raw": model} | ({"log": LogScores(model).eval()} if model.scores_are == "lengths" else {})
-    budgets = {norm: subjects.halving_budget(model, images, labels, norm) for norm in options.norms}
-    for case, peer in peers.TORCHATTACKS.items():
-        attack, _, norm = case.partition("-")
+    budgets: dict[str, float] = {}
+    for case in options.attacks:
+        peer, (attack, _, norm) = peers.TORCHATTACKS[case], case.partition("-")
         if (norm := norm or "linf") not in budgets:
-            continue
+            budgets[norm] = subjects.halving_budget(model, images, labels, norm)
         ours = {}
         for variant in [attack, f"vote-{attack}"] if model.has_votes else [attack]:
             result = robcaps.evaluate(model, (images, labels), variant, eps=budgets[norm], norm=norm)
@@ -40,7 +40,7 @@ def compare(name: str, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = subjects.parser(__doc__, ["deepcaps", "shallowcaps"], samples=256)
-    parser.add_argument("--norms", nargs="+", default=["linf", "l2"], choices=["linf", "l2"])
+    parser.add_argument("--attacks", nargs="+", default=list(peers.TORCHATTACKS), choices=list(peers.TORCHATTACKS))
     options = parser.parse_args()
     for name in options.models:
         compare(name, options)

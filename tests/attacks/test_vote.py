@@ -37,6 +37,8 @@ def test_plain_and_vote_attacks_share_their_default_objective(capsules):
     plain, vote = (robcaps.evaluate(capsules, data, name, eps=0.1).attack for name in ("bim", "vote-bim"))
     assert plain["objective"] == "soft-margin"
     assert vote == plain | {"name": "vote-bim", "votes": True}
+    single = [robcaps.evaluate(capsules, data, name, eps=0.1).attack for name in ("fgsm", "vote-fgsm")]
+    assert [(attack["objective"], attack["lengths"]) for attack in single] == [("margin", "power"), ("margin", "raw")]
 
 
 def test_a_model_without_votes_is_refused():

@@ -24,6 +24,10 @@ class GradientOptions(AttackOptions):
     """What attacks that follow a gradient inside a ball share."""
 
     norm: str = option("linf", "The ball that bounds the perturbation: linf or l2.")
-    objective: str = option("auto", "What to maximise. auto is cross-entropy, or soft-margin on capsule lengths.")
-    lengths: str = option("raw", "How capsule lengths enter the objective.", choices=("log", "raw"))
+    objective: str = option("auto", "What to maximise. auto is cross-entropy, or a margin on capsule lengths.")
+    lengths: str = option(
+        "auto",
+        "How capsule lengths enter the objective. power raises them to 1.5; auto is raw, or power for one routed step.",
+        choices=("auto", "raw", "log", "power"),
+    )
     votes: bool = option(False, "Follow the class layer's mean votes, not its routed output.")

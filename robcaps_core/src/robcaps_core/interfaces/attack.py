@@ -73,9 +73,15 @@ class GradientAttack(Attack[AnyGradientOptions]):
                 self.options, objective="soft-margin" if scores_are == "lengths" else "cross-entropy"
             )
         self._objective: Objective = registry().create("objective", self.options.objective)
-        raw_lengths = scores_are == "lengths" and self.options.lengths == "raw"
-        self._read_as: ScoreKind = "logits" if raw_lengths else scores_are
+        if self.options.lengths == "auto":
+            self.options = replace(self.options, lengths="raw")
+        self._scores_are = scores_are
 
     def objective(self, scores: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
         """The value to maximise, from the model's scores or its vote scores: (N,)."""
-        return self._objective(as_logits(scores, self._read_as), labels, targets)
+        if self._scores_are != "lengths" or self.options.lengths == "log":
+            scores = as_logits(scores, self._scores_are)
+        elif self.options.lengths == "power":
+            # Squash flattens long capsules most. The power gives the leader's gradient its weight back.
+            scores = scores.clamp_min(0) ** 1.5
+        return self._objective(scores, labels, targets)

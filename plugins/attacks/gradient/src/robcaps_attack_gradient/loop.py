@@ -9,6 +9,7 @@ from torch import Tensor
 
 from robcaps_attack_gradient import StartOptions, StepOptions
 from robcaps_core import Ball, GradientAttack, RobcapsError, Trial
+from robcaps_core.interfaces.model import ScoreKind
 
 
 class SteppedAttack(GradientAttack[StepOptions]):
@@ -28,6 +29,14 @@ class SteppedAttack(GradientAttack[StepOptions]):
         self.passes = options.steps * options.restarts
         # One long step can overshoot, and so fail where a shorter one succeeds.
         self.infers_survivors = options.steps > 1
+
+    def prepare(self, scores_are: ScoreKind) -> None:
+        options = self.options
+        if scores_are == "lengths" and options.steps == 1 and options.objective == "auto":
+            # One step cannot narrow its aim later, so it takes one rival. Vote lengths are too short to be flattened.
+            lengths = "power" if options.lengths == "auto" and not options.votes else options.lengths
+            self.options = replace(options, objective="margin", lengths=lengths)
+        super().prepare(scores_are)
 
     def describe(self, budgets: Sequence[float]) -> dict[str, Any]:
         sizes = self._step_sizes(torch.tensor(budgets, dtype=torch.float64))
