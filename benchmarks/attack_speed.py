@@ -62,7 +62,7 @@ class Contest:
 
 
 def main() -> None:
-    parser = subjects.parser(__doc__, ["deepcaps", "shallowcaps"], samples=128)
+    parser = subjects.parser(__doc__, ["deepcaps", "shallowcaps"], samples=256)
     parser.add_argument("--rounds", type=int, default=3, help="of the single budget")
     parser.add_argument("--sweep-rounds", type=int, default=1)
     parser.add_argument("--compiled", action="store_true", help="also time the peer on the compiled textbook model")
@@ -78,8 +78,11 @@ def main() -> None:
                 "robcaps": functools.partial(contest.ours, budgets),
             }
             timings = race(contenders, rounds)
-            aside = {"robcaps in float32": functools.partial(contest.ours, budgets, precision="float32")}
-            if budgets is one:
+            aside = {}
+            if budgets is sweep:
+                timings["robcaps"].seconds += race({"again": contenders["robcaps"]}, rounds=2)["again"].seconds
+            else:
+                aside["robcaps in float32"] = functools.partial(contest.ours, budgets, precision="float32")
                 aside["peer on our model"] = functools.partial(contest.theirs, contest.model, budgets)
             if budgets is one and options.compiled:
                 compiled: Any = torch.compile(contest.textbook)

@@ -9,7 +9,7 @@ from robcaps_core.precision import MixedPrecision
 @pytest.mark.parametrize(("stride", "padding", "dilation"), [(1, 0, 1), (2, 1, 1), ((2, 3), (0, 2), (2, 1))])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_the_folded_gradient_is_the_convolutions(channels, stride, padding, dilation):
-    images = torch.rand(2, channels, 14, 17, dtype=torch.float64, requires_grad=True)
+    images = torch.rand(11, channels, 14, 17, dtype=torch.float64, requires_grad=True)
     arguments = (
         images,
         torch.randn(64, channels, 5, 3).double(),
@@ -20,10 +20,10 @@ def test_the_folded_gradient_is_the_convolutions(channels, stride, padding, dila
         1,
     )
     ours, theirs = image_convolution(*arguments), torch.conv2d(*arguments)
-    assert type(ours.grad_fn) is not type(theirs.grad_fn)
-    upstream = torch.randn_like(theirs)
+    torch.testing.assert_close(ours, theirs.bfloat16())
+    upstream = torch.randn_like(ours)
     torch.testing.assert_close(
-        torch.autograd.grad(ours, images, upstream), torch.autograd.grad(theirs, images, upstream)
+        torch.autograd.grad(ours, images, upstream), torch.autograd.grad(theirs, images, upstream.double())
     )
 
 

@@ -16,10 +16,11 @@ def sweep(attack="pgd", **options):
     return robcaps.evaluate(trained_cnn(), data, attack, **{"eps": BUDGETS, "precision": "float32"} | options)
 
 
-def test_a_sweep_gives_the_separate_runs_verdicts_in_fewer_passes():
-    shared, exhaustive = sweep(steps=20), sweep(steps=20, exhaustive=True)
+@pytest.mark.parametrize("options", [{"steps": 20}, {"attack": "mim", "steps": 15}, {"steps": 8, "restarts": 2}])
+def test_a_sweep_gives_the_separate_runs_verdicts_in_fewer_passes(options):
+    shared, exhaustive = sweep(**options), sweep(**options, exhaustive=True)
     for budget in BUDGETS:
-        alone = sweep(steps=20, eps=budget).records.survives(budget)
+        alone = sweep(**options, eps=budget).records.survives(budget)
         assert numpy.array_equal(shared.records.survives(budget), alone)
         assert numpy.array_equal(exhaustive.records.survives(budget), alone)
     assert shared.provenance["pairs"]["inferred"] > 100

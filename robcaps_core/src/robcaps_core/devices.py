@@ -34,8 +34,8 @@ def device_name(device: torch.device) -> str:
 
 def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
     """Images per pass: enough to fill a GPU, or few enough to stay near a CPU's cache."""
-    pixels = 2**16 if device.type == "cpu" else 2**20
-    return max(4, min(1024, 2 ** int(math.log2(max(1, pixels / math.prod(shape[-2:]))))))
+    pixels = 40_000 if device.type == "cpu" else 2**20
+    return max(4, min(1024, pixels // math.prod(shape[-2:]) // 8 * 8))
 
 
 @contextmanager

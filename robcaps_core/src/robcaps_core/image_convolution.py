@@ -1,7 +1,8 @@
-"""A faster input gradient for a model's first convolution on a CPU.
+"""A model's first convolution during a bfloat16 search on a CPU: computed in float32, and handed on in bfloat16.
 
-The library vectorises that gradient over the input channels, of which an image has one or three. As a 1×1
-convolution and a fold it is the same sum, and fills the vectors.
+The library vectorises its input gradient over the input channels, of which an image has one or three. As a 1×1
+convolution and a fold it is the same sum, and fills the vectors. Both directions take a few images at a time, since
+the float32 map is the largest tensor of a pass, and allocating it whole costs more than computing it.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ from torch.nn import functional
 
 _MOST_CHANNELS = 4
 _FEWEST_FILTERS = 64
+_IMAGES_AT_A_TIME = 8
 
 
 def image_convolution(images: Tensor, weight: Tensor, *settings: Any) -> Tensor:
@@ -30,11 +32,14 @@ class _FoldedGradient(torch.autograd.Function):
     def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
         ctx.save_for_backward(weight)
         ctx.sides, ctx.geometry = images.shape[2:], geometry
-        return functional.conv2d(images, weight, bias, *geometry)
+        parts = (functional.conv2d(part, weight, bias, *geometry) for part in images.split(_IMAGES_AT_A_TIME))
+        return torch.cat([part.bfloat16() for part in parts])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (weight,) = ctx.saved_tensors
         stride, padding, dilation = ctx.geometry
-        patches = functional.conv2d(gradient, weight.flatten(1).T[:, :, None, None]).flatten(2)
+        spread = weight.flatten(1).T[:, :, None, None]
+        parts = (functional.conv2d(part.to(weight.dtype), spread) for part in gradient.split(_IMAGES_AT_A_TIME))
+        patches = torch.cat([part.flatten(2) for part in parts])
         return functional.fold(patches, ctx.sides, weight.shape[2:], dilation, padding, stride), *[None] * 5

@@ -48,14 +48,14 @@ class Job:
         return choose_precision(self.victim, attack, images, labels, len(self))
 
     def trials(
-        self, attack: Attack[Any], positions: Tensor, budgets: Tensor, title: str
+        self, attack: Attack[Any], positions: Tensor, budgets: Tensor, title: str, ladder: Tensor | None = None
     ) -> Iterator[tuple[Tensor, Trial]]:
         """Attack each position at its own budget, and yield each group's positions with its finished trial."""
         if not len(positions):
             return
         with listener().task(title, len(positions)) as advance:
             for group, radii in zip(positions.split(self._group_size), budgets.split(self._group_size), strict=True):
-                trial = Trial(self.victim, attack, self._samples(group), radii, self.seed, advance)
+                trial = Trial(self.victim, attack, self._samples(group), radii, self.seed, advance, ladder)
                 trial.run()
                 yield group, trial
 

@@ -37,7 +37,7 @@ class Sweep:
         self._attacked = torch.zeros(len(job), len(self.budgets), dtype=torch.bool)
         self._closest_call = torch.full_like(self.fooled_at, -math.inf)
         self.zero_gradients, self.bad_gradients = torch.zeros_like(correct), torch.zeros_like(correct)
-        self.audited = self.audit_breaks = 0
+        self._runs = self.audited = self.audit_breaks = 0
         self.examples: dict[int, Tensor] = {}
 
     def run(self, attack: Attack[Any]) -> None:
@@ -59,7 +59,7 @@ class Sweep:
 
     def summary(self) -> dict[str, int]:
         """How many (sample, budget) pairs were attacked, inferred and audited."""
-        counts = {"attacked": int(self._attacked.sum()), "inferred": int(self._untested().sum())}
+        counts = {"attacked": self._runs, "inferred": int(self._untested().sum())}
         return counts | {"audited": self.audited, "audit_breaks": self.audit_breaks}
 
     def unbounded_survivors(self) -> int:
@@ -73,7 +73,7 @@ class Sweep:
     def _descend(self) -> None:
         for level in reversed(range(len(self.budgets))):
             fooled_above = self.fooled_at <= (self.budgets[level + 1] if level + 1 < len(self.budgets) else math.inf)
-            self._attack_level(level, fooled_above & self._untested()[:, level])
+            self._attack_level(level, fooled_above & self._untested()[:, level], descending=level > 0)
 
     def _looks_masked(self) -> bool:
         return bool(self.zero_gradients.any() or self.bad_gradients.any() or self.unbounded_survivors())
@@ -90,22 +90,24 @@ class Sweep:
         self._attack_pairs(positions[chosen], levels[chosen], "Auditing inferred survivors")
         self.audited, self.audit_breaks = count, int((self.fooled_at < before).sum())
 
-    def _attack_level(self, level: int, chosen: Tensor) -> None:
+    def _attack_level(self, level: int, chosen: Tensor, *, descending: bool = False) -> None:
         positions = chosen.nonzero()[:, 0]
-        title = f"Attacking at {self._attack.threat.label} {self.budgets[level]:.4g}"
-        self._attack_pairs(positions, torch.full_like(positions, level), title)
+        title = f"Attacking at {self._attack.threat.label} {self.budgets[level]:.4g}{' and below' * descending}"
+        self._attack_pairs(positions, torch.full_like(positions, level), title, self.budgets if descending else None)
 
-    def _attack_pairs(self, positions: Tensor, levels: Tensor, title: str) -> None:
-        self._attacked[positions, levels] = True
-        for group, trial in self._job.trials(self._attack, positions, self.budgets[levels], title):
+    def _attack_pairs(self, positions: Tensor, levels: Tensor, title: str, ladder: Tensor | None = None) -> None:
+        for group, trial in self._job.trials(self._attack, positions, self.budgets[levels], title, ladder):
             self._record(group, trial)
 
     def _record(self, positions: Tensor, trial: Trial) -> None:
         success, distance, prediction = trial.success.cpu(), trial.distance.cpu(), trial.prediction.cpu()
-        self._closest_call[positions[~success]] = trial.closest_call.cpu()[~success]
+        standing = trial.standing.cpu()
+        self._runs += trial.runs
+        self._attacked[positions, torch.searchsorted(self.budgets, trial.budgets.cpu())] = True
+        self._closest_call[positions[standing]] = trial.closest_call.cpu()[standing]
         if "gradients" in self._attack.needs:
-            self.zero_gradients[positions[~success & ~trial.had_gradient.cpu()]] = True
-            self.bad_gradients[positions[~success & trial.had_bad_gradient.cpu()]] = True
+            self.zero_gradients[positions[standing & ~trial.had_gradient.cpu()]] = True
+            self.bad_gradients[positions[standing & trial.had_bad_gradient.cpu()]] = True
         # An example may be cheaper than its budget, and then settles smaller budgets too.
         smallest = self.budgets[self._attack.threat.allows(distance[:, None], self.budgets).int().argmax(1)]
         for row in success.nonzero()[:, 0].tolist():

@@ -38,19 +38,29 @@ class Trial:
     """What `Attack.run` receives. `rows` are positions among the trial's samples, and `budgets` is (N,)."""
 
     def __init__(
-        self, victim: Victim, attack: Attack[Any], samples: Samples, budgets: Tensor, seed: int, advance: Advance
+        self,
+        victim: Victim,
+        attack: Attack[Any],
+        samples: Samples,
+        budgets: Tensor,
+        seed: int,
+        advance: Advance,
+        ladder: Tensor | None = None,
     ) -> None:
         self.images, self.labels, self.targets = samples.images, samples.labels, samples.targets
-        self.budgets = budgets.to(victim.device, torch.float64)
+        self.budgets = budgets.to(victim.device, torch.float64, copy=True)
+        self._ladder = None if ladder is None else ladder.to(self.budgets)
+        self.runs = len(budgets)
         self.threat = attack.threat
         self.is_random = victim.is_random
         # A randomised model can miss by luck, so the steps on the way are not held against it.
         self.stops_early: bool = attack.options.early_stop and not victim.is_random
         self._victim, self._attack, self._indices, self._seed = victim, attack, samples.indices, seed
         self._advance = advance
-        self._passes = 0
+        self._passes, self._expected_passes = 0, attack.passes * (1 if ladder is None else 2)
 
         self.success = torch.zeros_like(self.labels, dtype=torch.bool)
+        self.standing = ~self.success  # not fooled at its present budget, which `lower` can change
         self.adversarial = self.images.clone()
         self.prediction = torch.full_like(self.labels, -1)
         self.distance = torch.full_like(self.budgets, math.inf)
@@ -64,7 +74,7 @@ class Trial:
 
     def open_rows(self) -> Tensor:
         """The samples that are still to be attacked."""
-        return (~self.success if self.stops_early else torch.ones_like(self.success)).nonzero()[:, 0]
+        return (self.standing if self.stops_early else torch.ones_like(self.success)).nonzero()[:, 0]
 
     def generators(self, rows: Tensor, stream: int = 0) -> list[numpy.random.Generator]:
         """A generator for each sample, which depends only on the seed, the sample's index and `stream`."""
@@ -99,12 +109,28 @@ class Trial:
         """Hand in the candidates that look successful. Returns the mask of rows that may now leave the batch."""
         if self.stops_early:
             self.verify(rows[looks_fooled], candidates[looks_fooled])
-            return self.success[rows]
+            return ~self.standing[rows]
         # The attack goes on regardless, so these are judged only if its later candidates fail.
         if not self.is_random:
             for row, candidate in zip(rows[looks_fooled].tolist(), candidates[looks_fooled], strict=True):
                 self._unjudged[row] = candidate.clone()
         return torch.zeros_like(looks_fooled)
+
+    def lower(self, rows: Tensor) -> Tensor:
+        """In a sweep, move the fooled among `rows` to their next smaller budget, and return the mask of those moved.
+
+        An attack that calls this starts them afresh, which keeps its batch full. Otherwise the sweep does it later.
+        """
+        if self._ladder is None or not self.stops_early:
+            return torch.zeros_like(self.success[rows])
+        unsettled = (~self.threat.allows(self.distance[rows, None], self._ladder)).sum(1)
+        moved = ~self.standing[rows] & (unsettled > 0)
+        rows = rows[moved]
+        self.budgets[rows] = self._ladder[unsettled[moved] - 1]
+        self.standing[rows], self.closest_call[rows] = True, -math.inf
+        self.had_gradient[rows] = self.had_bad_gradient[rows] = False
+        self.runs += len(rows)
+        return moved
 
     def run(self) -> None:
         """Run the attack and judge what it returns."""
@@ -115,7 +141,7 @@ class Trial:
         self.verify(rows, candidates[rows])
         if earlier := [row for row in self._unjudged if not self.success[row]]:
             self.verify(rows.new_tensor(earlier), torch.stack([self._unjudged[row] for row in earlier]))
-        self._advance(len(self) * max(0.0, 1 - self._passes / self._attack.passes))
+        self._advance(len(self) * max(0.0, 1 - self._passes / self._expected_passes))
 
     def verify(self, rows: Tensor, candidates: Tensor) -> None:
         """Have candidates judged now. A success is kept, and replaces an earlier one."""
@@ -133,6 +159,7 @@ class Trial:
         self.prediction[rows[replaces]] = scores.argmax(1)[replaces]
         self.distance[rows[fooled]] = cost[fooled]
         self.success[rows] |= fooled
+        self.standing[rows] &= ~fooled
 
     def _check_allowed(self, images: Tensor, cost: Tensor, budgets: Tensor) -> None:
         name = type(self._attack).__name__
@@ -147,5 +174,5 @@ class Trial:
 
     def _count_pass(self) -> None:
         self._passes += 1
-        if self._passes <= self._attack.passes:
-            self._advance(len(self) / self._attack.passes)
+        if self._passes <= self._expected_passes:
+            self._advance(len(self) / self._expected_passes)

@@ -64,28 +64,33 @@ class SteppedAttack(GradientAttack[StepOptions]):
         """Run one restart on `rows`, and leave each one's last iterate in `candidates`."""
         if not len(rows):
             return
-        clean, budgets = trial.images[rows], trial.budgets[rows]
-        sizes = self._step_sizes(budgets).to(clean.dtype).view(-1, 1, 1, 1)
         current = previous = self._start(trial, rows, restart)
         velocity = torch.zeros_like(current) if self.options.momentum else current.new_zeros(len(rows), 0)
-        can_cycle = trial.stops_early and not self.options.momentum
-        for _ in range(self.options.steps):
+        steps_left = torch.full_like(rows, self.options.steps)
+        while len(rows):
             _, gradient, looks_fooled = trial.probe(rows, current, self)
             leaving = trial.offer(rows, current, looks_fooled)
             if self.options.momentum:
                 gradient = velocity = self.options.momentum * velocity + _unit_l1(gradient)
-            following = self.threat.project(clean, current + sizes * self.threat.steepest(gradient), budgets)
-            if can_cycle:
+            following = self._step(trial, rows, current, gradient)
+            if trial.stops_early and not self.options.momentum:
                 # A fixed step that returns to where it was will do so for ever.
                 leaving = leaving | (following == previous).flatten(1).all(1)
-            previous, current = current, following
-            if leaving.any():
-                candidates[rows[leaving]] = current[leaving]
-                state = (rows, clean, budgets, sizes, current, previous, velocity)
-                rows, clean, budgets, sizes, current, previous, velocity = (item[~leaving] for item in state)
-                if not len(rows):
-                    return
-        candidates[rows] = current
+            previous, current, steps_left = current, following, steps_left - 1
+            leaving = leaving | (steps_left == 0)
+            if not leaving.any():
+                continue
+            if self.options.restarts == 1 and (again := trial.lower(rows)).any():
+                current[again] = previous[again] = self._start(trial, rows[again], restart)
+                velocity[again], steps_left[again], leaving[again] = 0, self.options.steps, False
+            candidates[rows[leaving]] = current[leaving]
+            state = (rows, current, previous, velocity, steps_left)
+            rows, current, previous, velocity, steps_left = (item[~leaving] for item in state)
+
+    def _step(self, trial: Trial, rows: Tensor, current: Tensor, gradient: Tensor) -> Tensor:
+        budgets = trial.budgets[rows]
+        sizes = self._step_sizes(budgets).to(current.dtype).view(-1, 1, 1, 1)
+        return self.threat.project(trial.images[rows], current + sizes * self.threat.steepest(gradient), budgets)
 
     def _start(self, trial: Trial, rows: Tensor, restart: int) -> Tensor:
         clean, budgets = trial.images[rows], trial.budgets[rows]
