@@ -1,6 +1,7 @@
 """How DeepCaps is trained."""
 
 import math
+from typing import Any
 
 from robcaps_core import Recipe, TrainingTask
 
@@ -10,7 +11,7 @@ def recipes(task: TrainingTask, sides: tuple[int, int]) -> dict[str, Recipe]:
     fast_images = 3_000_000 if task.on_gpu else 270_000 * 32 * 32 // math.prod(sides)
     fast_epochs = task.epochs_for(fast_images, most=60 if task.on_gpu else 16)
     # A run of a few epochs loses more to strong augmentation than it gains.
-    variety = {"zoom": 0.1, "rotation": 8.0, "contrast": 0.5} if fast_epochs >= 10 else {"shift": 0.07}
+    variety: dict[str, Any] = {"zoom": 0.1, "rotation": 8.0, "contrast": 0.5} if fast_epochs >= 10 else {"shift": 0.07}
     return {
         "quick": Recipe(epochs=task.epochs_for(quick_images), batch_size=64, optimiser="muon", learning_rate=1e-3),
         "fast": Recipe(
