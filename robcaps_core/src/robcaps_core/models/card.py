@@ -62,7 +62,11 @@ class ModelCard:
                 f"The images of {data} come from the training split of {origin}, which these weights have seen, "
                 f"so the score would be too high. Evaluate on {trained_on} instead."
             )
-        if split.name == "test" and (share := self.share_seen(split)) > _MOST_SEEN and not self._trained_beside(split):
+        if (
+            split.name == "test"
+            and (share := self.share_seen(split)) > _MOST_SEEN
+            and not self._met_only_duplicates(split)
+        ):
             raise RobcapsError(
                 f"These weights were trained on about {share:.0%} of the test images of {data}, so the score would be "
                 "too high. Evaluate with the data and the split that they were trained with, or remove the copies."
@@ -71,14 +75,16 @@ class ModelCard:
     def share_seen(self, split: Split) -> float:
         return seen.share_seen(split, self.training["seen"]) if self.training else 0.0
 
-    def _trained_beside(self, test: Split) -> bool:
-        """Whether it was trained on this data set's own training split. Any overlap is then the data's duplicates."""
+    def _met_only_duplicates(self, test: Split) -> bool:
+        """Whether it was trained on this data set's own training split, and that split repeats the test images."""
         if self.training is None or test.dataset is None:
             return False
         try:
-            return bool(test.dataset.load("train").digest() == self.training["data_sha256"])
+            train = test.dataset.load("train")
         except RobcapsError:
             return False
+        is_own = train.digest() == self.training["data_sha256"]
+        return is_own and seen.share_seen(test, seen.remember(train)) > _MOST_SEEN
 
 
 def _class_difference(ours: tuple[str, ...], theirs: tuple[str, ...], data: str) -> str:
