@@ -59,22 +59,27 @@ class Trial:
         self._advance = advance
         self._passes, self._expected_passes = 0, attack.passes * (1 if ladder is None else 2)
 
-        self.success = torch.zeros_like(self.labels, dtype=torch.bool)
-        self.standing = ~self.success  # not fooled at its present budget, which `lower` can change
+        # Not fooled at its present budget, which `lower` can change.
+        self.standing = torch.ones_like(self.labels, dtype=torch.bool)
         self.adversarial = self.images.clone()
         self.prediction = torch.full_like(self.labels, -1)
         self.distance = torch.full_like(self.budgets, math.inf)
         self.closest_call = torch.full_like(self.budgets, -math.inf)
-        self.had_gradient = torch.zeros_like(self.success)
-        self.had_bad_gradient = torch.zeros_like(self.success)
+        self.had_gradient = torch.zeros_like(self.standing)
+        self.had_bad_gradient = torch.zeros_like(self.standing)
         self._unjudged: dict[int, Tensor] = {}
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def success(self) -> Tensor:
+        """Which samples have a verified example, at any budget."""
+        return self.distance.isfinite()
+
     def open_rows(self) -> Tensor:
         """The samples that are still to be attacked."""
-        return (self.standing if self.stops_early else torch.ones_like(self.success)).nonzero()[:, 0]
+        return (self.standing if self.stops_early else torch.ones_like(self.standing)).nonzero()[:, 0]
 
     def generators(self, rows: Tensor, stream: int = 0) -> list[numpy.random.Generator]:
         """A generator for each sample, which depends only on the seed, the sample's index and `stream`."""
@@ -122,7 +127,7 @@ class Trial:
         An attack that calls this starts them afresh, which keeps its batch full. Otherwise the sweep does it later.
         """
         if self._ladder is None or not self.stops_early:
-            return torch.zeros_like(self.success[rows])
+            return torch.zeros_like(self.standing[rows])
         unsettled = (~self.threat.allows(self.distance[rows, None], self._ladder)).sum(1)
         moved = ~self.standing[rows] & (unsettled > 0)
         rows = rows[moved]
@@ -139,7 +144,7 @@ class Trial:
             raise PluginError(f"{type(self._attack).__name__}.run must return one candidate for each sample.")
         rows = self.open_rows()
         self.verify(rows, candidates[rows])
-        if earlier := [row for row in self._unjudged if not self.success[row]]:
+        if earlier := [row for row in self.standing.nonzero()[:, 0].tolist() if row in self._unjudged]:
             self.verify(rows.new_tensor(earlier), torch.stack([self._unjudged[row] for row in earlier]))
         self._advance(len(self) * max(0.0, 1 - self._passes / self._expected_passes))
 
@@ -158,7 +163,6 @@ class Trial:
         self.adversarial[rows[replaces]] = images[replaces]
         self.prediction[rows[replaces]] = scores.argmax(1)[replaces]
         self.distance[rows[fooled]] = cost[fooled]
-        self.success[rows] |= fooled
         self.standing[rows] &= ~fooled
 
     def _check_allowed(self, images: Tensor, cost: Tensor, budgets: Tensor) -> None:

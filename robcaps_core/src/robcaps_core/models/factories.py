@@ -59,7 +59,7 @@ def factory_plugin(name: str) -> Plugin:
 def _as_model(module: nn.Module, spec: ModelSpec, options: FactoryOptions) -> Model:
     scores: Any = options.scores
     if isinstance(module, Wrapper):
-        scores = scores or (module.scores_are if module.kind_is_given else None)
+        scores = scores or module.given_scores
         model: Model = Wrapper(module.module, spec.normaliser(*module.normalise.statistics), scores)
     else:
         model = module if isinstance(module, Model) else Wrapper(module, spec.normaliser(), scores)

@@ -23,7 +23,7 @@ class Wrapper(Model):
         self.module = module
         self.training = getattr(module, "training", False)
         self.scores_are = scores or "logits"
-        self.kind_is_given = scores is not None
+        self.given_scores = scores
 
     def forward(self, images: Tensor) -> Tensor:
         scores = self._output(images)
@@ -32,7 +32,7 @@ class Wrapper(Model):
 
     def recognise_scores(self, images: Tensor) -> None:
         """Tell logits from probabilities and capsule lengths, unless the caller has said which they are."""
-        if self.kind_is_given:
+        if self.given_scores:
             return
         output = self._output(images.clone()).float()
         if output.dim() == 3:

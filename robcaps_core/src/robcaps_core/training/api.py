@@ -105,7 +105,7 @@ def _copy_with_card(given: Model, shape: tuple[int, int, int], classes: int) -> 
             "Name a function that builds it, as `file.py:factory`."
         ) from error
     if model.card is None and isinstance(model, Wrapper):
-        options = {"scores": model.scores_are} if model.kind_is_given else {}
+        options = {"scores": model.given_scores} if model.given_scores else {}
         mean, std = model.normalise.statistics
         model.card = ModelCard(type(model.module).__name__, options, shape, classes, mean=mean, std=std)
     model.card = model.card or ModelCard(type(model).__name__, {}, shape, classes)

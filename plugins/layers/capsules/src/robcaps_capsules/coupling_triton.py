@@ -20,11 +20,21 @@ _MOST_CHILD_BLOCKS = 65_535  # CUDA's limit on a grid's second axis.
 
 
 @triton.jit
-def tile_indices(PARENT_BLOCK: tl.constexpr, CHILD_BLOCK: tl.constexpr):
-    """This program's sample, its parents as a column and its children as a row."""
+def locate_tile(
+    PARENTS: tl.constexpr,
+    SIZE: tl.constexpr,
+    CHILDREN: tl.constexpr,
+    PARENT_BLOCK: tl.constexpr,
+    CHILD_BLOCK: tl.constexpr,
+):
+    """This program's sample, parents (a column) and children (a row), its masks, and its pose and pair offsets."""
+    sample = tl.program_id(0).to(tl.int64)
     parent = tl.arange(0, PARENT_BLOCK).to(tl.int64)[:, None]
     child = tl.program_id(1) * CHILD_BLOCK + tl.arange(0, CHILD_BLOCK)[None, :]
-    return tl.program_id(0).to(tl.int64), parent, child
+    child_mask = child < CHILDREN
+    own = sample * SIZE * CHILDREN + child
+    pair = (parent * tl.num_programs(0) + sample) * SIZE * CHILDREN + child
+    return sample, parent, child, child_mask, (parent < PARENTS) & child_mask, own, pair
 
 
 @triton.jit

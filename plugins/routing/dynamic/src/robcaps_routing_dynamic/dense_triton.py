@@ -16,10 +16,10 @@ from robcaps_capsules.coupling_triton import (
     dot_with_poses,
     fits,
     launch,
+    locate_tile,
     softmax_over_parents,
     store_poses_gradient,
     store_scaled_poses,
-    tile_indices,
 )
 
 
@@ -34,11 +34,8 @@ def _dense_forward(
     PARENT_BLOCK: tl.constexpr,
     CHILD_BLOCK: tl.constexpr,
 ):
-    sample, parent, child = tile_indices(PARENT_BLOCK, CHILD_BLOCK)
-    child_mask = child < CHILDREN
-    pair_mask = (parent < PARENTS) & child_mask
-    pose = poses + sample * SIZE * CHILDREN + child
-    pair = (parent * tl.num_programs(0) + sample) * SIZE * CHILDREN + child
+    _, parent, _, child_mask, pair_mask, own, pair = locate_tile(PARENTS, SIZE, CHILDREN, PARENT_BLOCK, CHILD_BLOCK)
+    pose = poses + own
 
     logits = dot_with_poses(expected + pair, pose, pair_mask, child_mask, SIZE, CHILDREN)
     couplings = softmax_over_parents(logits, parent < PARENTS)
@@ -58,11 +55,7 @@ def _dense_backward(
     PARENT_BLOCK: tl.constexpr,
     CHILD_BLOCK: tl.constexpr,
 ):
-    sample, parent, child = tile_indices(PARENT_BLOCK, CHILD_BLOCK)
-    child_mask = child < CHILDREN
-    pair_mask = (parent < PARENTS) & child_mask
-    own = sample * SIZE * CHILDREN + child
-    pair = (parent * tl.num_programs(0) + sample) * SIZE * CHILDREN + child
+    _, parent, _, child_mask, pair_mask, own, pair = locate_tile(PARENTS, SIZE, CHILDREN, PARENT_BLOCK, CHILD_BLOCK)
 
     logits = dot_with_poses(expected + pair, poses + own, pair_mask, child_mask, SIZE, CHILDREN)
     couplings = softmax_over_parents(logits, parent < PARENTS)

@@ -18,10 +18,10 @@ from robcaps_capsules.coupling_triton import (
     dot_with_poses,
     fits,
     launch,
+    locate_tile,
     softmax_over_parents,
     store_poses_gradient,
     store_scaled_poses,
-    tile_indices,
 )
 
 
@@ -39,11 +39,10 @@ def _self_forward(
     PARENT_BLOCK: tl.constexpr,
     CHILD_BLOCK: tl.constexpr,
 ):
-    sample, parent, child = tile_indices(PARENT_BLOCK, CHILD_BLOCK)
-    child_mask = child < CHILDREN
-    pair_mask = (parent < PARENTS) & child_mask
-    pose = poses + sample * SIZE * CHILDREN + child
-    pair = (parent * tl.num_programs(0) + sample) * SIZE * CHILDREN + child
+    sample, parent, child, child_mask, pair_mask, own, pair = locate_tile(
+        PARENTS, SIZE, CHILDREN, PARENT_BLOCK, CHILD_BLOCK
+    )
+    pose = poses + own
 
     logits = dot_with_poses(router + parent * SIZE * CHILDREN + child, pose, pair_mask, child_mask, SIZE, CHILDREN)
     logits += tl.load(bias + parent * CHILDREN + child, pair_mask, 0.0).to(tl.float32)
@@ -71,12 +70,11 @@ def _self_backward(
     PARENT_BLOCK: tl.constexpr,
     CHILD_BLOCK: tl.constexpr,
 ):
-    sample, parent, child = tile_indices(PARENT_BLOCK, CHILD_BLOCK)
-    child_mask = child < CHILDREN
-    pair_mask = (parent < PARENTS) & child_mask
-    own = sample * SIZE * CHILDREN + child
+    sample, parent, child, child_mask, pair_mask, own, pair = locate_tile(
+        PARENTS, SIZE, CHILDREN, PARENT_BLOCK, CHILD_BLOCK
+    )
     pair_row = parent * tl.num_programs(0) + sample
-    incoming = scaled_gradient + pair_row * SIZE * CHILDREN + child
+    incoming = scaled_gradient + pair
     routes = router + parent * SIZE * CHILDREN + child
 
     logits = dot_with_poses(routes, poses + own, pair_mask, child_mask, SIZE, CHILDREN)
