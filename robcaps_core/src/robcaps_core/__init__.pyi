@@ -6,6 +6,7 @@ from .errors import RobcapsError as RobcapsError
 from .evaluation.api import attack as attack
 from .evaluation.api import evaluate as evaluate
 from .evaluation.balls import Ball as Ball
+from .evaluation.compendium import Compendium as Compendium
 from .evaluation.examples import Found as Found
 from .evaluation.outcome import Outcome as Outcome
 from .evaluation.result import Point as Point

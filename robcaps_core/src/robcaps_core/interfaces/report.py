@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from robcaps_core.evaluation.compendium import Compendium
 from robcaps_core.evaluation.result import Result
 from robcaps_core.evaluation.transfer_result import Transfer
 from robcaps_core.interfaces.dataset import Split
@@ -20,6 +21,10 @@ class Report:
         return []
 
     def of_transfer(self, transfer: Transfer, folder: Path) -> list[Path]:
+        return []
+
+    def of_compendium(self, compendium: Compendium, folder: Path) -> list[Path]:
+        """What `robcaps report` and `robcaps study` write."""
         return []
 
     def of_training(self, model: Model, test: Split, checkpoint: Path) -> list[Path]:

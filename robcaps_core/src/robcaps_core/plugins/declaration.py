@@ -22,6 +22,7 @@ KINDS = (
     "report",
     "writer",
     "kernel",
+    "study",
 )
 
 hookspec = pluggy.HookspecMarker("robcaps")
