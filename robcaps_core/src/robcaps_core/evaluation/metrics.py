@@ -24,6 +24,20 @@ def _wilson(hits: float, count: int) -> Figure:
     return Figure(hits / count, centre - reach if hits else 0.0, centre + reach if hits < count else 1.0)
 
 
+def paired_difference(net: NDArray[numpy.int64], trials: NDArray[numpy.int64]) -> Figure:
+    """The difference of two paired shares, from each image's wins less losses in its number of trials.
+
+    The 95% interval is Agresti and Min's, which adds half an image of each of the four kinds. An image is the unit,
+    so trials that repeat one another do not narrow it.
+    """
+    usual = float(trials.mean())
+    total = trials.sum() + 2 * usual
+    centre = float(net.sum() / total)
+    scatter = ((net - centre * trials) ** 2).sum() + usual**2 * (1 + 2 * centre**2)
+    reach = _Z * float(math.sqrt(scatter) / total)
+    return Figure(float(net.sum() / trials.sum()), max(-1.0, centre - reach), min(1.0, centre + reach))
+
+
 def mean(values: NDArray[numpy.float64]) -> Figure:
     """The mean, with its 95% normal interval."""
     if not len(values):

@@ -3,15 +3,16 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy
-from torch import Tensor
 
 from robcaps_core import storage
 from robcaps_core.errors import RobcapsError, first_line
+from robcaps_core.evaluation.example_file import Example as Example
+from robcaps_core.evaluation.example_file import load_examples, save_examples
 from robcaps_core.evaluation.metrics import proportion
 from robcaps_core.interfaces.metric import Figure, Finding, Records
 from robcaps_core.plugins.registry import registry
@@ -38,15 +39,6 @@ class Point:
         metrics = {name: {"value": value, "interval": [low, high]} for name, (value, low, high) in figures.items()}
         robust: dict[str, Any] = metrics["robust-accuracy"]
         return cls(budget, robust["value"], robust["interval"], figures["success-rate"].value, metrics)
-
-
-@dataclass(frozen=True)
-class Example:
-    """One sample beside its cheapest adversarial image, kept in memory for pictures."""
-
-    position: int  # among the result's records
-    clean: Tensor
-    adversarial: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,16 +119,20 @@ class Result:
 
 
 def save_results(results: Sequence[Result], path: storage.PathLike) -> None:
-    """Write results as one JSON list, atomically."""
-    storage.write_json(Path(path), [result.to_dict() for result in results])
+    """Write results as one JSON list, atomically, and their example images beside it."""
+    entries = [result.to_dict() for result in results]
+    # The images go first, so that whoever finds the JSON finds them too.
+    save_examples(entries, [result.examples for result in results], Path(path))
+    storage.write_json(Path(path), entries)
 
 
 def load_results(path: storage.PathLike) -> list[Result]:
-    """Read what `save_results`, `--out` or `--json` wrote."""
+    """Read what `save_results`, `--out` or `--json` wrote, with the example images where they lie beside it."""
     try:
         stored = json.loads(Path(path).read_bytes())
         for entry in stored:
             storage.check_format(entry, FORMAT, Path(path))
-        return [Result.from_dict(entry) for entry in stored]
+        results, examples = map(Result.from_dict, stored), load_examples(stored, Path(path))
+        return [replace(result, examples=pictured) for result, pictured in zip(results, examples, strict=True)]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RobcapsError(f"{path} is not a robcaps result file ({first_line(error)}).") from error

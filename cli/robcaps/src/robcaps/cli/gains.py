@@ -1,8 +1,6 @@
 """What a defence bought, from two results on the same samples."""
 
-import math
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy
 from numpy.typing import NDArray
@@ -11,17 +9,13 @@ from robcaps.cli.result_tables import attack_title, percent
 from robcaps.cli.terminal import show, table
 from robcaps_core import Figure, Result
 from robcaps_core.evaluation.labels import budget_label, model_labels, threat_label
+from robcaps_core.evaluation.metrics import paired_difference
 
 Outcomes = NDArray[numpy.bool_]
 
 
 def gain(defended: Outcomes, undefended: Outcomes) -> Figure:
-    """The difference of two paired shares, with Agresti and Min's 95% interval: half a sample more of each kind."""
-    won, lost = int((defended & ~undefended).sum()), int((undefended & ~defended).sum())
-    count = len(defended) + 2
-    centre = (won - lost) / count
-    reach = NormalDist().inv_cdf(0.975) * math.sqrt(won + lost + 1 - count * centre**2) / count
-    return Figure((won - lost) / len(defended), max(-1.0, centre - reach), min(1.0, centre + reach))
+    return paired_difference(defended.astype(numpy.int64) - undefended, numpy.ones(len(defended), numpy.int64))
 
 
 def show_gains(compared: Sequence[tuple[Result, Result]]) -> None:

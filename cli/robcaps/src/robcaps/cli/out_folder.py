@@ -1,12 +1,26 @@
 """What `--out DIR` writes."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from robcaps_core import Report, storage
+from robcaps_core import Report, Result, storage
+from robcaps_core.evaluation.example_file import examples_path, save_examples
 from robcaps_core.plugins.registry import registry
 from robcaps_core.progress import listener
+
+
+class _ExampleImages(Report):
+    """Keeps the images that JSON cannot hold, for `robcaps report` to show later."""
+
+    def of_results(self, results: Sequence[Result], folder: Path) -> list[Path]:
+        path = folder / "results.json"
+        save_examples([result.to_dict() for result in results], [result.examples for result in results], path)
+        return [examples_path(path)] if examples_path(path).exists() else []
+
+
+def installed_reports() -> list[Report]:
+    return [registry().create("report", plugin.name) for plugin in registry().of_kind("report")]
 
 
 def write_out(out: str, stem: str, content: object, draw: Callable[[Report, Path], list[Path]]) -> None:
@@ -16,9 +30,11 @@ def write_out(out: str, stem: str, content: object, draw: Callable[[Report, Path
     if path.exists():
         names = (folder / f"{stem}-earlier-{number}.json" for number in itertools.count(1))
         earlier = path.rename(next(name for name in names if not name.exists()))
+        if examples_path(path).exists():
+            examples_path(path).replace(examples_path(earlier))
         listener().note(f"Kept the earlier results as {earlier}")
     storage.write_json(path, content)
-    written = [path]
-    for report in registry().of_kind("report"):
-        written += draw(registry().create("report", report.name), folder)
+    written = [path, *draw(_ExampleImages(), folder)]
+    for report in installed_reports():
+        written += draw(report, folder)
     listener().note(f"Wrote {', '.join(file.name for file in written)} to {folder}")
