@@ -1,5 +1,6 @@
 """Hashes of what determines a result: tensors, settings and source code."""
 
+import functools
 import hashlib
 import inspect
 import json
@@ -12,6 +13,8 @@ import torch
 from torch import Tensor
 
 from robcaps_core.plugins.registry import core_version
+
+_core_version = functools.cache(core_version)  # a look-up reads every installed distribution
 
 
 def tensor_hash(tensors: Iterable[Tensor]) -> str:
@@ -28,21 +31,30 @@ def settings_hash(settings: object) -> str:
 
 
 def source_hash(definitions: Iterable[object]) -> str | None:
-    """SHA-256 of the packages or scripts that define these classes and functions, with their bases.
+    files = source_files(definitions)
+    return None if files is None else files_hash(files)
+
+
+def source_files(definitions: Iterable[object]) -> list[Path] | None:
+    """The packages or scripts that define these classes and functions, with their bases.
 
     None when one of them has no source file, as in a notebook. Torch and the core are left to `versions`.
     """
     modules: set[str] = set()
     for definition in definitions:
         lineage = inspect.getmro(definition) if isinstance(definition, type) else [definition]
-        modules.update(getattr(item, "__module__", "").partition(".")[0] for item in lineage)
+        modules.update((getattr(item, "__module__", None) or "builtins").partition(".")[0] for item in lineage)
     files: list[Path] = []
     for name in sorted(modules - {"torch", "robcaps_core"} - set(sys.stdlib_module_names)):
         file = getattr(sys.modules.get(name), "__file__", None)
         if file is None or not Path(file).is_file():
             return None
-        files += sorted(Path(file).parent.rglob("*.py")) if Path(file).name == "__init__.py" else [Path(file)]
-    return files_hash(files)
+        files += module_files(Path(file))
+    return files
+
+
+def module_files(file: Path) -> list[Path]:
+    return sorted(file.parent.rglob("*.py")) if file.name == "__init__.py" else [file]
 
 
 def files_hash(files: Iterable[Path]) -> str:
@@ -52,7 +64,7 @@ def files_hash(files: Iterable[Path]) -> str:
 def versions() -> dict[str, str]:
     """The versions that can change a number."""
     return {
-        "robcaps": core_version(),
+        "robcaps": _core_version(),
         "torch": str(torch.__version__),
         "numpy": numpy.__version__,
         "python": ".".join(map(str, sys.version_info[:3])),

@@ -1,18 +1,24 @@
 """Where files live, and writing them whole or not at all."""
 
+import errno
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from robcaps_core.errors import RobcapsError
+from robcaps_core.progress import listener
 
 PathLike = str | os.PathLike[str]
+
+DAYS_UNTIL_ABANDONED = 30
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 def data_dir(chosen: PathLike | None = None) -> Path:
@@ -31,6 +37,8 @@ def writable_folder(folder: PathLike) -> Path:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise
         raise RobcapsError(f"Cannot use {path} as a folder: {error.strerror}. Choose another path.") from error
     if not os.access(path, os.W_OK):
         raise RobcapsError(f"Cannot write to {path}. Choose another path.")
@@ -46,8 +54,37 @@ def atomically(path: Path) -> Iterator[Path]:
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            error.filename = str(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, doing: str) -> Iterator[None]:
+    """Let one process at a time make this file. The others wait, and then find it there."""
+    import filelock  # it imports asyncio, which most runs can do without
+
+    lock = filelock.FileLock(writable_folder(path.parent) / f".{path.stem}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        listener().note(f"Waiting for another process that is {doing}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def remove_abandoned(folder: Path, suffix: str) -> None:
+    """Delete old pieces of unfinished work, which after a change of source or options nothing would ever resume."""
+    for file in folder.glob(f"*{suffix}"):
+        with suppress(OSError):
+            if time.time() - file.stat().st_mtime > DAYS_UNTIL_ABANDONED * 86_400:
+                file.unlink()
 
 
 def write_json(path: Path, content: object) -> None:

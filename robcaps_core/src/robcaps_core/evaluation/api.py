@@ -1,31 +1,41 @@
 """`evaluate` and `attack`, and the parts of them that `transfer` and `export` share."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from robcaps_core import fingerprints
-from robcaps_core.datasets import DataLike, as_split, checked_labels
+from robcaps_core import distributed, fingerprints
+from robcaps_core.datasets import DataLike, as_split
 from robcaps_core.devices import DeviceLike, device_name
-from robcaps_core.errors import RobcapsError
 from robcaps_core.evaluation import request
-from robcaps_core.evaluation.detection import DetectionSweep
+from robcaps_core.evaluation.detection import sweep_for
 from robcaps_core.evaluation.examples import Found, find_examples
 from robcaps_core.evaluation.flags import attack_flags, model_flags, sweep_flags
+from robcaps_core.evaluation.identity import key_of
 from robcaps_core.evaluation.job import Job
-from robcaps_core.evaluation.metrics import distortion
+from robcaps_core.evaluation.ledger import open_ledger
 from robcaps_core.evaluation.outcome import Outcome
+from robcaps_core.evaluation.plan import Plan, check_attack_is_named, checked_request, read_attack
 from robcaps_core.evaluation.provenance import describe_attack, describe_data, describe_defences, describe_model
 from robcaps_core.evaluation.result import Example, Point, Result
-from robcaps_core.evaluation.sweep import Sweep
 from robcaps_core.evaluation.victim import under_attack
 from robcaps_core.interfaces.attack import Attack
-from robcaps_core.interfaces.dataset import Split
-from robcaps_core.interfaces.model import Model
-from robcaps_core.options import Choice, parse_count, parse_seed
+from robcaps_core.options import Choice
+from robcaps_core.progress import listener
 from robcaps_core.storage import PathLike
+
+__all__ = [
+    "at_full_strength",
+    "attack",
+    "check_attack_is_named",
+    "checked_request",
+    "describe_run",
+    "evaluate",
+    "read_attack",
+]
 
 
 def evaluate(
@@ -40,42 +50,50 @@ def evaluate(
     device: DeviceLike = None,
     batch_size: int | None = None,
     data_dir: PathLike | None = None,
+    store: PathLike | None = None,
     **options: Any,
 ) -> Result:
     """Measure a model's clean accuracy and, given an attack, its robust accuracy at each budget.
 
     `data` is a name or path, whose test split is used, a `Split`, or `(images, labels)`.
+    The folder `store` keeps finished work: the same call then resumes, or returns the stored result.
     Other keywords, such as `steps` or `norm`, are options of the attack.
     """
     started = time.perf_counter()
-    check_attack_is_named(attack, options, eps, targets)
-    split, seed, batch_size = checked_request(model, as_split(data, "test", data_dir), seed, batch_size)
-    name, attacker, targets = read_attack(attack, options, targets, split, model) if attack else ("", None, None)
-    budgets = request.read_budgets(eps, attacker, split) if attacker else []
-    indices = request.choose_samples(split, samples, seed)
+    options |= {"eps": eps, "samples": samples, "targets": targets, "seed": seed, "batch_size": batch_size}
+    plan = Plan(model, data, attack, device=device, data_dir=data_dir, **options)
+    with plan.victim() as victim, open_ledger(store, lambda: key_of(plan, victim)) as ledger:
+        if stored := ledger.result():
+            listener().note(f"Using the stored result{f' of {plan.name}' if plan.attack else ''}.")
+            return replace(
+                Result.from_dict(stored["result"]), examples=[Example(**kept) for kept in stored["examples"]]
+            )
+        result = _result(plan, Job(victim, plan.split, plan.indices, plan.seed, ledger), started)
+        result.provenance["seconds"] += ledger.earlier_seconds
+        ledger.finish(lambda: {"result": result.to_dict(), "examples": [vars(item) for item in result.examples]})
+    return result
 
-    with under_attack(model, split, device, batch_size, seed) as victim:
-        job = Job(victim, split, indices, seed)
-        precision = job.prepare(attacker, targets) if attacker else "float32"
-        sweep = (DetectionSweep if victim.model.rejects else Sweep)(job, budgets)
-        if attacker:
-            sweep.run(attacker)
-        records = sweep.records()
-        findings = attacker.findings(Outcome(job, records)) if attacker else []
-        described_model = describe_model(victim.model)
 
+def _result(plan: Plan, job: Job, started: float) -> Result:
+    attacker, budgets, model = plan.attack, plan.budgets, job.victim.model
+    precision = job.prepare(attacker, plan.targets) if attacker else "float32"
+    sweep = sweep_for(job, budgets, minimises=bool(attacker and attacker.minimises))
+    if attacker:
+        sweep.run(attacker)
+    records = sweep.records()
+    findings = attacker.findings(Outcome(job, records)) if attacker else []
     return Result(
-        model=described_model,
-        defence=describe_defences(victim.model),
-        dataset=describe_data(split, job.indices, victim.model),
-        attack=describe_attack(name, attacker, budgets) if attacker else {},
+        model=describe_model(model),
+        defence=describe_defences(model),
+        dataset=describe_data(job.split, job.indices, model),
+        attack=describe_attack(plan.name, attacker, budgets) if attacker else {},
         points=[Point.measure(records, budget) for budget in budgets],
         flags=model_flags(job) + (attack_flags(job, attacker, budgets) + sweep_flags(sweep) if attacker else []),
         provenance=describe_run(job, attacker, precision, started) | {"pairs": sweep.summary()},
         records=records,
-        findings=(distortion(records) if attacker and attacker.minimises else []) + findings + sweep.findings(),
+        findings=sweep.findings(findings),
         examples=[
-            Example(position, split.batch(indices[position : position + 1])[0][0].cpu(), adversarial)
+            Example(position, job.split.batch(job.indices[position : position + 1])[0][0].cpu(), adversarial)
             for position, adversarial in sorted(sweep.examples.items())
         ],
     )
@@ -110,33 +128,6 @@ def attack(
     return Found(*(torch.cat(column).to(split.images.device) for column in zip(*groups, strict=True)))
 
 
-def check_attack_is_named(attack: object, options: dict[str, Any], eps: object, targets: object) -> None:
-    if attack is None and (options or eps is not None or targets is not None):
-        raise RobcapsError("Budgets, targets and attack options need an attack. Name one.")
-
-
-def checked_request(model: nn.Module, split: Split, seed: int, batch_size: int | None) -> tuple[Split, int, int | None]:
-    if not isinstance(model, nn.Module):
-        raise RobcapsError(f"The model must be an `nn.Module`, not a {type(model).__name__}. See `load_model`.")
-    if isinstance(model, Model) and model.card:
-        model.card.check_can_be_scored_on(split)
-    return split, parse_seed(seed), None if batch_size is None else parse_count(batch_size, "batch_size")
-
-
-def read_attack(
-    chosen: str | Choice, options: dict[str, Any], targets: Tensor | None, split: Split, model: nn.Module | None = None
-) -> tuple[str, Attack[Any], Tensor | None]:
-    if targets is not None:
-        targets = checked_labels(targets, len(split), "targets")
-        options = {"targeted": True} | options
-    name, attacker = request.make_attack(chosen, options)
-    if targets is not None and not attacker.options.targeted:
-        raise RobcapsError("Targets were given with targeted=False. Drop one of the two.")
-    if model is not None:
-        request.check_attack_fits(name, attacker, model)
-    return name, attacker, targets
-
-
 def at_full_strength(chosen: str | Choice) -> Choice:
     """Examples that are used elsewhere must not stop on the boundary, unless the caller says so."""
     choice = Choice.of(chosen)
@@ -148,6 +139,7 @@ def describe_run(job: Job, attacker: Attack[Any] | None, precision: str, started
         "seed": job.seed,
         "resolution": list(job.split.shape),
         "device": device_name(job.victim.device),
+        **({"processes": distributed.world_size()} if distributed.world_size() > 1 else {}),
         "batch_size": job.victim.batch_size,
         "search_precision": precision,
         "passes": dict(job.victim.passes),

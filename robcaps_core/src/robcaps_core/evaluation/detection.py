@@ -7,10 +7,13 @@ from dataclasses import replace
 import numpy
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from robcaps_core.evaluation.job import Job
 from robcaps_core.evaluation.metrics import area_under_roc, proportion
-from robcaps_core.evaluation.sweep import Sweep
+from robcaps_core.evaluation.sweep import MinimumSweep, Sweep
+from robcaps_core.evaluation.trial import Trial
+from robcaps_core.evaluation.trial_record import TrialRecord
 from robcaps_core.interfaces.metric import Finding
 
 
@@ -19,13 +22,11 @@ class DetectionSweep(Sweep):
 
     def __init__(self, job: Job, budgets: Sequence[float]) -> None:
         super().__init__(job, budgets)
-        groups = job.indices.split(job.group_size)
-        alarms = [job.victim.alarms(job.split.batch(group, job.victim.device)[0], group) for group in groups]
-        self._clean_alarms = torch.cat(alarms).double().cpu().numpy()
+        self._clean_alarms = job.alarms.double().numpy()
         self._findings = [Finding.of("false-alarm-rate", proportion(self._clean_alarms > 0), is_share=True)]
 
-    def findings(self) -> list[Finding]:
-        return self._findings
+    def findings(self, of_attack: list[Finding]) -> list[Finding]:
+        return of_attack + self._findings
 
     def _attack_budgets(self) -> None:
         self._attack.options = replace(self._attack.options, early_stop=False)
@@ -40,14 +41,18 @@ class DetectionSweep(Sweep):
         budgets = torch.full(positions.shape, budget, dtype=torch.float64)
         alarms = torch.full_like(self.fooled_at, math.nan)
         victim.heeds_alarms = kind == "aware"
-        where = "" if self._attack.minimises else f" at {self._attack.threat.label} {budget:.4g}"
-        for group, trial in job.trials(self._attack, positions, budgets, f"Attacking{where}, {kind} of the detector"):
-            raised = victim.alarms(trial.adversarial, job.indices[group]).double()
-            misleads = trial.reaches_goal(trial.open_rows(), trial.judged)
-            alarms[group] = raised.masked_fill(~misleads, math.nan).cpu()
-            trial.distance[raised > 0] = math.inf
+        title = f"Attacking {self._where(budget)}, {kind} of the detector"
+        for group, trial in job.trials(self._attack, positions, budgets, title, keep=self._keep):
+            assert trial.alarms is not None
+            alarms[group] = trial.alarms
             self._record(group, trial)
         return alarms[positions].numpy()
+
+    def _keep(self, positions: Tensor, trial: Trial) -> TrialRecord:
+        raised = self._job.victim.alarms(trial.adversarial, self._job.indices[positions]).double()
+        misleads = trial.reaches_goal(trial.open_rows(), trial.judged)
+        trial.distance[raised > 0] = math.inf
+        return replace(super()._keep(positions, trial), alarms=raised.masked_fill(~misleads, math.nan).cpu())
 
     def _figures(self, kind: str, budget: float, alarms: NDArray[numpy.float64]) -> list[Finding]:
         misleads = ~numpy.isnan(alarms)
@@ -57,9 +62,18 @@ class DetectionSweep(Sweep):
             "AUROC": area_under_roc(alarms[misleads], self._clean_alarms),
             "undetected-success-rate": proportion(alarms <= 0),
         }
-        axis, at = (
-            ("", None) if self._attack.minimises else (f"{self._attack.threat.label} budget, {kind} attack", budget)
-        )
+        axis, at = ("", None) if math.isinf(budget) else (f"{self._attack.threat.label} budget, {kind} attack", budget)
         return [
             Finding.of(f"{kind}-{name}", figure, is_share=True, axis=axis, at=at) for name, figure in figures.items()
         ]
+
+
+class MinimumDetectionSweep(MinimumSweep, DetectionSweep):
+    def _attack_budgets(self) -> None:
+        DetectionSweep._attack_budgets(self)
+
+
+def sweep_for(job: Job, budgets: Sequence[float], *, minimises: bool) -> Sweep:
+    if job.victim.model.rejects:
+        return (MinimumDetectionSweep if minimises else DetectionSweep)(job, budgets)
+    return (MinimumSweep if minimises else Sweep)(job, budgets)

@@ -33,12 +33,13 @@ def find_examples(job: Job, attack: Attack[Any], budget: float, title: str) -> I
         found = Found(adversarial, success, torch.where(success, 0.0, math.inf).double(), job.prediction[group])
         rows = (~(success & skips_errors) & (budget > 0)).nonzero()[:, 0]
         radii = torch.full(rows.shape, math.inf if attack.minimises else budget, dtype=torch.float64)
-        for _, trial in job.trials(attack, group[rows], radii, title):
+        for positions, trial in job.trials(attack, group[rows], radii, title):
+            tried = positions - group[0]
             if attack.minimises:
-                taken = (trial.success & attack.threat.allows(trial.distance, budget)).cpu()
+                taken = trial.success & attack.threat.allows(trial.distance, budget)
             else:
                 # A clean error is itself a success, which a failed last step must not undo.
-                taken = trial.success.cpu() | ~success[rows] | job.victim.is_random
+                taken = trial.success | ~success[tried] | job.victim.is_random
             for name, column in vars(found).items():
-                column[rows[taken]] = getattr(trial, name).cpu()[taken]
+                column[tried[taken]] = getattr(trial, name)[taken]
         yield group, found

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from robcaps_core.evaluation.job import Job
+from robcaps_core.evaluation.metrics import distortion
 from robcaps_core.evaluation.trial import Trial
+from robcaps_core.evaluation.trial_record import TrialRecord
 from robcaps_core.interfaces.attack import Attack
 from robcaps_core.interfaces.metric import Finding, Records
 
@@ -44,18 +46,10 @@ class Sweep:
 
     def run(self, attack: Attack[Any]) -> None:
         self._attack = attack
-        if attack.minimises:
-            self.budgets = torch.tensor([math.inf], dtype=torch.float64)
-            self._attacked = torch.zeros(len(self._job), 1, dtype=torch.bool)
         self._attack_budgets()
-        if attack.minimises:
-            self.fooled_at = self.distance.clone()
 
     def _attack_budgets(self) -> None:
         attack = self._attack
-        if attack.minimises:
-            self._attack_level(0, self.fooled_at.isinf())
-            return
         if attack.infers_survivors and not attack.options.exhaustive and not self._job.victim.is_random:
             self._descend()
             if not self._looks_masked():
@@ -72,8 +66,8 @@ class Sweep:
         arrays: list[Any] = [column.numpy() for column in columns]
         return replace(Records(*arrays), notes={name: column.numpy() for name, column in self._notes.items()})
 
-    def findings(self) -> list[Finding]:
-        return []
+    def findings(self, of_attack: list[Finding]) -> list[Finding]:
+        return of_attack
 
     def summary(self) -> dict[str, int]:
         """How many (sample, budget) pairs were attacked, inferred and audited."""
@@ -110,42 +104,72 @@ class Sweep:
 
     def _attack_level(self, level: int, chosen: Tensor, *, descending: bool = False) -> None:
         positions = chosen.nonzero()[:, 0]
-        size = "as small as can be" if self._attack.minimises else f"{self.budgets[level]:.4g}"
-        title = f"Attacking at {self._attack.threat.label} {size}{' and below' * descending}"
+        title = f"Attacking {self._where(float(self.budgets[level]))}{' and below' * descending}"
         self._attack_pairs(positions, torch.full_like(positions, level), title, self.budgets if descending else None)
 
+    def _where(self, budget: float) -> str:
+        return f"at {self._attack.threat.label} {budget:.4g}"
+
     def _attack_pairs(self, positions: Tensor, levels: Tensor, title: str, ladder: Tensor | None = None) -> None:
-        for group, trial in self._job.trials(self._attack, positions, self.budgets[levels], title, ladder):
+        for group, trial in self._job.trials(self._attack, positions, self.budgets[levels], title, ladder, self._keep):
             self._record(group, trial)
 
-    def _record(self, positions: Tensor, trial: Trial) -> None:
-        success, distance, prediction = trial.success.cpu(), trial.distance.cpu(), trial.prediction.cpu()
-        standing = trial.standing.cpu()
+    def _keep(self, positions: Tensor, trial: Trial) -> TrialRecord:
+        """All that `_record` needs. Only the first few samples that are fooled can end up pictured."""
+        success = trial.success.cpu()
+        first = torch.isin(positions, positions[success].unique()[:PICTURED_SAMPLES])
+        return TrialRecord.of(trial, (success & first).nonzero()[:, 0])
+
+    def _record(self, positions: Tensor, trial: TrialRecord) -> None:
         self._runs += trial.runs
-        self._attacked[positions, torch.searchsorted(self.budgets, trial.budgets.cpu())] = True
-        self._closest_call[positions[standing]] = trial.closest_call.cpu()[standing]
+        self._attacked[positions, torch.searchsorted(self.budgets, trial.budgets)] = True
+        self._closest_call[positions[trial.standing]] = trial.closest_call[trial.standing]
         self._keep_notes(positions, trial)
         # An example may be cheaper than its budget, and then settles smaller budgets too.
-        smallest = self.budgets[self._attack.threat.allows(distance[:, None], self.budgets).int().argmax(1)]
-        for row in success.nonzero()[:, 0].tolist():
-            position = int(positions[row])
-            if distance[row] < self.distance[position]:
-                self.fooled_at[position], self.distance[position] = smallest[row], distance[row]
-                self.fooled_as[position] = prediction[row]
-                self._picture(position, trial.adversarial[row])
+        smallest = self.budgets[self._attack.threat.allows(trial.distance[:, None], self.budgets).int().argmax(1)]
+        assert trial.pictured is not None
+        pictures = dict(zip(trial.pictured.tolist(), trial.adversarial, strict=True))
+        # One by one, since an audit may hold a sample twice, and through NumPy, which indexes far sooner.
+        fooled_at, distance, fooled_as = self.fooled_at.numpy(), self.distance.numpy(), self.fooled_as.numpy()
+        columns = (column.tolist() for column in (positions, smallest, trial.distance, trial.prediction))
+        for row, (position, budget, cost, prediction) in enumerate(zip(*columns, strict=True)):
+            if cost < distance[position]:
+                fooled_at[position], distance[position], fooled_as[position] = budget, cost, prediction
+                if row in pictures:
+                    self._picture(position, pictures[row])
 
-    def _keep_notes(self, positions: Tensor, trial: Trial) -> None:
+    def _keep_notes(self, positions: Tensor, trial: TrialRecord) -> None:
         """A sample's notes are from the trial of its cheapest example or, if it has none, of its largest budget."""
-        budgets, distance, earlier = trial.budgets.cpu(), trial.distance.cpu(), self.distance[positions]
+        budgets, distance, earlier = trial.budgets, trial.distance, self.distance[positions]
         kept = (distance < earlier) | (earlier.isinf() & (budgets >= self._largest_tried[positions]))
         self._largest_tried.scatter_reduce_(0, positions, budgets, "amax")
         for name, values in trial.notes.items():
             column = self._notes.setdefault(name, torch.full_like(self.fooled_at, math.nan))
-            column[positions[kept]] = values.cpu()[kept]
+            column[positions[kept]] = values[kept]
 
     def _picture(self, position: int, adversarial: Tensor) -> None:
         """Keep the examples of the first few samples that are fooled."""
         if len(self.examples) < PICTURED_SAMPLES or position <= max(self.examples):
-            self.examples[position] = adversarial.to("cpu", copy=True)
+            self.examples[position] = adversarial.clone()
         if len(self.examples) > PICTURED_SAMPLES:
             del self.examples[max(self.examples)]
+
+
+class MinimumSweep(Sweep):
+    """Under a minimum-norm attack one run with no limit settles every budget: a sample falls at its example's cost."""
+
+    def __init__(self, job: Job, budgets: Sequence[float]) -> None:
+        super().__init__(job, [math.inf])
+
+    def run(self, attack: Attack[Any]) -> None:
+        super().run(attack)
+        self.fooled_at = self.distance.clone()
+
+    def findings(self, of_attack: list[Finding]) -> list[Finding]:
+        return distortion(self.records()) + super().findings(of_attack)
+
+    def _attack_budgets(self) -> None:
+        self._attack_level(0, self.fooled_at.isinf())
+
+    def _where(self, budget: float) -> str:
+        return f"for the least {self._attack.threat.label}"
