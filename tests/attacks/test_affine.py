@@ -9,6 +9,7 @@ from torch import nn
 
 import robcaps
 from robcaps import RobcapsError
+from robcaps_attack_affine.corners import Corners
 from robcaps_attack_affine.transforms import PARAMETERS
 from robcaps_core.evaluation.labels import threat_label
 from robcaps_core.plugins.registry import registry
@@ -69,6 +70,21 @@ def test_autocast_does_not_round_the_picture():
     with torch.autocast("cpu"):
         inside = threat().render(images, shares)
     assert torch.equal(inside, threat().render(images, shares))
+
+
+def test_corners_follow_a_gaussian_process_that_is_solved_afresh():
+    points, rows = torch.tensor(list(itertools.product((1.0, -1.0), repeat=4))).double(), torch.arange(1)
+    kernel, margins = (-0.1 * torch.cdist(points, points, p=1)).exp(), torch.randn(16).double()
+    corners, tried = Corners(1, 4, torch.device("cpu")), [0]
+    for step in range(15):
+        seen = margins[tried]
+        spread = seen.std(correction=0) if step else torch.tensor(math.inf)
+        corners.record(rows, step, seen[-1:], seen.mean()[None], spread[None])
+        weights = torch.linalg.solve(kernel[tried][:, tried] + 1e-3 * torch.eye(step + 1), kernel[tried])
+        bounds = (seen - seen.mean()) / spread @ weights + 1.5 * (1 - (weights * kernel[tried]).sum(0)).sqrt()
+        bounds[tried] = -math.inf
+        tried.append(int((points == corners.propose(rows)).all(1).nonzero()))
+        assert bounds[tried[-1]] > bounds.max() - 2e-3
 
 
 class CentreOfMass(nn.Module):

@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 import robcaps
+from robcaps_attack_minimum_norm import linearised
+from robcaps_core.evaluation.pacing import is_time_to_look
 from tests.toys import Apply, digits, linear_problem, trained_cnn
 
 NAMES = ["cw", "deepfool", "ddn", "fmn"]
@@ -319,3 +321,11 @@ def test_a_sample_does_not_depend_on_its_companions(name):
 def test_what_cannot_be_honoured_is_refused(name, options, message):
     with pytest.raises(robcaps.RobcapsError, match=message):
         robcaps.attack(*linear_problem(4), name, **options)
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_a_gpus_rarer_looks_change_nothing(monkeypatch, norm):
+    expected = distances_on_digits("deepfool", norm)
+    monkeypatch.setattr(linearised, "is_time_to_look", lambda step, _: is_time_to_look(step, torch.device("cuda")))
+    found = robcaps.attack(trained_cnn(), *some_digits(), "deepfool", norm=norm, precision="float32")
+    assert found.distance == pytest.approx(expected, rel=1e-3)

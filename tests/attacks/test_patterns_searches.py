@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 import robcaps
-from robcaps_attack_pattern.one_pixel import Evolution
+from robcaps_attack_pattern.one_pixel import choose_donors
 from tests.toys import Apply, digits, linear_problem, trained_cnn
 
 SEARCHES = ["rain-search", "snow-search", "hail-search", "one-pixel"]
@@ -85,9 +85,8 @@ def test_searching_beats_as_many_blind_draws(attack):
 
 
 def test_donors_are_distinct_and_all_used():
-    search = Evolution.__new__(Evolution)
-    search._members, search.uniform = torch.zeros(1, 5), lambda live, *shape: torch.rand(len(live), *shape)
-    chosen = torch.stack([torch.arange(5).expand(500, 5), *search._donors(torch.arange(500), 5)], 2).flatten(0, 1)
+    donors = choose_donors(torch.rand(500, 3, 5))
+    chosen = torch.cat([torch.arange(5).expand(500, 1, 5), donors], 1).mT.flatten(0, 1)
     assert (chosen.sort(1).values.diff() > 0).all()
     assert len(chosen.unique(dim=0)) == math.perm(5, 4)
 

@@ -12,10 +12,11 @@ from robcaps_attack_affine.search import Search
 from robcaps_attack_affine.threat import AffineThreat
 from robcaps_attack_affine.transforms import PARAMETERS
 from robcaps_core import Attack, Choice, Finding, Outcome, Trial
+from robcaps_core.evaluation.queries import ask, pick
 from robcaps_core.plugins.registry import registry
 
 _HUGE = 1e30  # stands for a margin that is not finite
-_VALUES_AT_ONCE = 2**22
+_USUAL_ROUNDS = 80
 
 
 class AffineAttack(Attack[AffineOptions]):
@@ -27,7 +28,7 @@ class AffineAttack(Attack[AffineOptions]):
         super().__init__(options)
         limits = {field.name: getattr(options, field.name) for field in fields(Limits)}
         self.threat = registry().create("threat", Choice("affine", **limits))
-        self.passes = options.queries
+        self.passes = min(options.queries, _USUAL_ROUNDS)
 
     def own_budgets(self, shape: Sequence[int]) -> Sequence[float]:
         return self.threat.default_budgets(shape)
@@ -37,34 +38,29 @@ class AffineAttack(Attack[AffineOptions]):
         to_parameters = torch.eye(len(PARAMETERS)).to(trial.budgets)[free]
 
         def candidates(rows: Tensor, points: Tensor) -> Tensor:
-            return (points * trial.budgets[rows, None]) @ to_parameters
+            return (points * trial.budgets[rows].view(-1, 1, 1)) @ to_parameters
 
         search, everyone = Search(trial, len(free), self.options.queries), trial.open_rows()
         rows, offered = everyone, trial.budgets.new_zeros(len(trial), len(PARAMETERS))
         while len(rows) and search.queries < self.options.queries:
             points = search.propose(rows)
-            owners = rows.repeat_interleave(points.shape[1])
-            tried = candidates(owners, points.flatten(0, 1))
-            scores = _scores(trial, owners, tried)
-            margins = trial.margin(owners, scores).double().nan_to_num(-_HUGE, _HUGE, -_HUGE).view(len(rows), -1)
-            search.record(rows, points, margins)
-            trial.note("queries", rows, search.queries)
+            tried = candidates(rows, points)
+            scores, margins = ask(trial, rows, tried)
+            search.record(rows, points, margins.clamp(-_HUGE, _HUGE).double())
             if trial.stops_early:
-                best = margins.argmax(1) + torch.arange(len(rows), device=rows.device) * points.shape[1]
-                offered[rows] = tried[best]
-                leaves = trial.offer(rows, tried[best], trial.reaches_goal(rows, scores[best]))
-                rows = rows[~(leaves | search.hopeless(rows) if self.options.give_up else leaves)]
+                closest, place = margins.max(1)
+                leaves = search.hopeless(rows) if self.options.give_up else torch.zeros_like(rows, dtype=torch.bool)
+                if not (leaves | (closest >= 0)).any():
+                    continue
+                trial.note("queries", rows, search.queries)
+                offered[rows] = best = pick(tried, place)
+                rows = rows[~(leaves | trial.offer(rows, best, trial.reaches_goal(rows, pick(scores, place))))]
 
-        worst = torch.where(trial.standing[:, None], candidates(everyone, search.best), offered)
+        trial.note("queries", rows, search.queries)
+        worst = torch.where(trial.standing[:, None], candidates(everyone, search.best[:, None])[:, 0], offered)
         for name, values in zip(PARAMETERS, self.threat.transforms.scored(worst).T, strict=True):
             trial.note(name, everyone, values)
         return worst
 
     def findings(self, outcome: Outcome) -> list[Finding]:
         return accuracy_curves(outcome, self.threat, self.options.curve_steps)
-
-
-def _scores(trial: Trial, rows: Tensor, candidates: Tensor) -> Tensor:
-    """In parts, since a wide round has many candidates for each sample."""
-    size = max(1, _VALUES_AT_ONCE // trial.images[0].numel())
-    return torch.cat([trial.scores(*part) for part in zip(rows.split(size), candidates.split(size), strict=True)])

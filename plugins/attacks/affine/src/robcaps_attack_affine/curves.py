@@ -1,13 +1,19 @@
 """Accuracy against each kind of transform alone."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from robcaps_attack_affine.threat import AffineThreat
+from robcaps_attack_affine.transforms import Transforms
 from robcaps_core import Finding, Outcome
 from robcaps_core.evaluation.metrics import proportion
+from robcaps_core.evaluation.trial import Samples
 from robcaps_core.progress import listener
+
+_FULL_PASS = 2**16  # values
 
 
 class _Curve(NamedTuple):
@@ -39,19 +45,28 @@ def accuracy_curves(outcome: Outcome, threat: AffineThreat, steps: int) -> list[
             places[curve, round(at, 4)] = parameters
 
     correct = {place: outcome.records.correct.copy() for place in places}  # already right for the identity
-    moved = {place: parameters for place, parameters in places.items() if parameters.any()}
+    moved = [place for place, parameters in places.items() if parameters.any()]
     with listener().task("Scoring each transform alone", len(moved) * len(outcome.records.index)) as advance:
         for positions, samples in outcome.groups():
-            for place, parameters in moved.items():
-                images = transforms.apply(
-                    samples.images, parameters.to(samples.images.device).expand(len(positions), -1)
-                )
-                hits = outcome.predict(samples, images) == samples.labels
-                correct[place][positions.numpy()] = hits.cpu().numpy()
-                advance(len(positions))
+            at_once = max(1, _FULL_PASS // samples.images.numel())
+            for chosen in (moved[start : start + at_once] for start in range(0, len(moved), at_once)):
+                hits = _hits(outcome, samples, transforms, torch.stack([places[place] for place in chosen]))
+                for place, row in zip(chosen, hits.cpu().numpy(), strict=True):
+                    correct[place][positions.numpy()] = row
+                advance(hits.numel())
 
     fill = "" if threat.options.fill == "black" else ", edge fill"
     return [
         Finding.of(curve.name, proportion(hits), is_share=True, axis=curve.axis + fill, at=at)
         for (curve, at), hits in correct.items()
     ]
+
+
+def _hits(outcome: Outcome, samples: Samples, transforms: Transforms, parameters: Tensor) -> Tensor:
+    """Whether each sample is classified correctly under each of these transforms: (transforms, samples)."""
+    count, images = len(parameters), samples.images
+    moved = transforms.apply(
+        images.repeat(count, 1, 1, 1), parameters.to(images.device).repeat_interleave(len(images), 0)
+    )
+    predictions = outcome.predict(replace(samples, indices=samples.indices.repeat(count)), moved)
+    return predictions.view(count, -1) == samples.labels

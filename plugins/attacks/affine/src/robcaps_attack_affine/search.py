@@ -17,6 +17,7 @@ _MOVING_SHARE = 0.3  # of a step's coordinates, and at least one
 _WIDEST_ROUND = 32
 _FEWEST_QUERIES = 8
 _LEAST_PATIENCE = 100
+_FLAT = 1e-6  # a spread below this share of the margins is their rounding
 
 
 class Search:
@@ -31,7 +32,7 @@ class Search:
         self._corners = Corners(len(trial), axes, trial.budgets.device)
         zeros = trial.budgets.new_zeros
         self._leaders, self._margins = zeros(len(trial), _LEADERS, axes), zeros(len(trial), _LEADERS) - math.inf
-        self._sums, self._squares = zeros(len(trial)), zeros(len(trial))
+        self._sums, self._squares, self._spreads = zeros(3, len(trial))
 
     @property
     def best(self) -> Tensor:
@@ -39,7 +40,7 @@ class Search:
 
     def propose(self, rows: Tensor) -> Tensor:
         if self.queries < len(self._corners):
-            return self._corners.propose(rows, self.queries)[:, None]
+            return self._corners.propose(rows)[:, None]
         # Rounds widen as samples leave, which keeps passes full. They follow the count alone, not the company.
         width = min(math.ceil(self.queries / 8), _WIDEST_ROUND, self._most_queries - self.queries)
         draws = self._draw(rows, (width, 2 * self._axes + 2))
@@ -49,22 +50,26 @@ class Search:
 
     def record(self, rows: Tensor, points: Tensor, margins: Tensor) -> None:
         """Keep each sample's closest calls, the closest first, and the spread of all its margins."""
-        if self.queries < len(self._corners):
-            self._corners.record(rows, self.queries, margins[:, 0])
         self.queries += margins.shape[1]
-        self._sums[rows] += margins.sum(1)
-        self._squares[rows] += margins.square().sum(1)
+        mean = self._sums.index_add_(0, rows, margins.sum(1))[rows] / self.queries
+        variance = self._squares.index_add_(0, rows, margins.square().sum(1))[rows] / self.queries - mean.square()
+        self._spreads[rows] = spread = variance.clamp_min_(0).sqrt_()
+        if self.queries < len(self._corners):
+            # One margin has no spread, and says nothing of where to go.
+            scale = spread.where(spread > _FLAT * mean.abs(), math.inf)
+            self._corners.record(rows, self.queries - 1, margins[:, 0], mean, scale)
         ranked, order = torch.cat([self._margins[rows], margins], 1).sort(dim=1, descending=True, stable=True)
         self._margins[rows] = ranked[:, :_LEADERS]
         self._leaders[rows] = torch.cat([self._leaders[rows], points], 1).take_along_dim(order[:, :_LEADERS, None], 1)
 
     def hopeless(self, rows: Tensor) -> Tensor:
         """A sample whose closest call is z standard deviations from a mistake gets `patience / z` queries."""
+        if self.queries < _FEWEST_QUERIES:
+            return torch.zeros_like(rows, dtype=torch.bool)
         patience, queries = max(_LEAST_PATIENCE, self._most_queries / 10), self.queries
-        spread = (self._squares[rows] / queries - (self._sums[rows] / queries) ** 2).sqrt()
-        gap = -self._margins[rows, 0]
+        spread, gap = self._spreads[rows], -self._margins[rows, 0]
         # Scores that do not move at all, such as bare labels, say nothing about how near a mistake is.
-        return (queries * gap > patience * spread) & (spread > 1e-6 * gap) & (queries >= _FEWEST_QUERIES)
+        return (queries * gap > patience * spread) & (spread > _FLAT * gap)
 
     def _draw(self, rows: Tensor, shape: tuple[int, int]) -> Tensor:
         if not self._generators:  # made only now, since most samples never get past the corners

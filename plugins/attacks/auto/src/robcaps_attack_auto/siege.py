@@ -11,6 +11,7 @@ from robcaps_attack_gradient.ascent import Ascent, Summit
 from robcaps_attack_gradient.starts import random_start
 from robcaps_core import Ball, Trial
 from robcaps_core.evaluation.objectives import SoftMargin, comparable, split_scores
+from robcaps_core.evaluation.pacing import cosine
 from robcaps_core.interfaces.model import ScoreKind
 
 Start = Literal["clean", "random", "best"]
@@ -28,7 +29,7 @@ class Annealing:
     first: float
 
     def next_step(self, step: int, runs: Tensor, values: Tensor, best: Tensor) -> tuple[float, None]:
-        return self.first * (1 + math.cos(math.pi * step / self.steps)) / 2, None
+        return cosine(self.first, 0, step / self.steps), None
 
 
 class Siege:

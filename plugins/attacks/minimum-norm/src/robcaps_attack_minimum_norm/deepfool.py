@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from robcaps_attack_minimum_norm import DeepFoolOptions
-from robcaps_attack_minimum_norm.linearised import walk
+from robcaps_attack_minimum_norm.linearised import Walk
 from robcaps_attack_minimum_norm.minimiser import Minimiser
 from robcaps_attack_minimum_norm.search import Search
 
-_SHORTLIST = 2
+_SHORTLISTS = (2, 2, 2, 1)
 _RAMP = 8
 
 
@@ -20,11 +20,8 @@ class DeepFool(Minimiser[DeepFoolOptions]):
         return {"steps": 50}
 
     def descend(self, search: Search) -> None:
-        options = self.options
-        ramp, shortlist = (_RAMP, _SHORTLIST) if options.adaptive else (1, None)
-        walk(
-            search, steps=self.steps, overshoot=options.overshoot, ramp=ramp, shortlist=shortlist, stops=search.may_stop
-        )
+        walk = Walk(self.steps, self.options.overshoot, *((_RAMP, _SHORTLISTS) if self.options.adaptive else ()))
+        walk.run(search, stops=search.may_stop)
 
     def _weighs_rivals(self, options: DeepFoolOptions) -> bool:
         return not options.targeted

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from robcaps_attack_minimum_norm.cohort import Cohort
 from robcaps_attack_minimum_norm.search import Search
 from robcaps_core.evaluation.balls import per_sample
 
@@ -26,7 +27,8 @@ def tighten(search: Search, tolerance: float) -> None:
     stretch = _find_crossing(
         search, rows, lambda rows, images: search.lead(rows, search.scores(rows, images)), tolerance
     )
-    search.keep(rows, _along(search, rows, stretch.clamp_max(1)), stretch < 1)
+    with Cohort(search, rows) as cohort:
+        cohort.keep(_along(search, rows, stretch.clamp_max(1)), stretch < 1)
 
 
 def finish(search: Search) -> Tensor:
@@ -45,11 +47,14 @@ def finish(search: Search) -> Tensor:
     for nudge in _NUDGES:
         trial.verify(rows, _along(search, rows, stretch[rows] * nudge))
         rows = rows[~trial.success[rows] & promising[rows]]
+        if not len(rows):
+            break
     return trial.adversarial.clone()
 
 
 def _along(search: Search, rows: Tensor, stretch: Tensor) -> Tensor:
-    return torch.lerp(search.trial.images[rows], search.kept[rows], per_sample(stretch)).clamp(0, 1)
+    clean = search.trial.images.index_select(0, rows)
+    return clean.lerp_(search.kept.index_select(0, rows), per_sample(stretch)).clamp_(0, 1)
 
 
 def _sure_lead(search: Search, rows: Tensor, images: Tensor) -> Tensor:

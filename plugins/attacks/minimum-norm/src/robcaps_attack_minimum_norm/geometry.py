@@ -9,7 +9,12 @@ ORDERS = {"l2": 2.0, "linf": math.inf}
 DUAL_ORDERS = {"l2": 2.0, "linf": 1.0}
 TINY = 1e-30
 
+# Testing for convergence costs more than a light model's step, and waits for a GPU. The period is odd, since iterates
+# tend to fall on either side of the boundary in turn.
+STEPS_BETWEEN_TESTS = 3
+
 _ALIGNED = 0.995
+_VAST = 2.0**100
 
 
 def size(images: Tensor, order: float = 2.0) -> Tensor:
@@ -21,13 +26,10 @@ def size(images: Tensor, order: float = 2.0) -> Tensor:
     return pixels.abs().sum(-1) if order == 1 else pixels.abs().amax(-1)
 
 
-def cosine(first: float, last: float, progress: float) -> float:
-    return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2
-
-
 def usable(gradient: Tensor, images: Tensor) -> Tensor:
     """The gradient without what would push a black or white pixel out of range: half of it, on a digit."""
-    return gradient.clamp_min(0) * (1 - images).sign() + gradient.clamp_max(0) * images.sign()
+    least = images * -_VAST
+    return gradient.clamp(least, least + _VAST)
 
 
 def is_aligned(perturbation: Tensor, gradient: Tensor, norm: str) -> Tensor:

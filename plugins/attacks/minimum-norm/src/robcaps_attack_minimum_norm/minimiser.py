@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robcaps_attack_minimum_norm import MinimumNormOptions
 from robcaps_attack_minimum_norm.finish import finish, tighten
-from robcaps_attack_minimum_norm.linearised import walk
+from robcaps_attack_minimum_norm.linearised import Walk
 from robcaps_attack_minimum_norm.search import Search
 from robcaps_core import GradientAttack, RobcapsError, Trial
 from robcaps_core.interfaces.model import ScoreKind
@@ -17,10 +17,7 @@ from robcaps_core.interfaces.model import ScoreKind
 AnyOptions = TypeVar("AnyOptions", bound=MinimumNormOptions)
 
 _RIVALS = 9
-_START_STEPS = 30
-_START_RAMP = 4
-_START_SHORTLIST = 2
-_START_OVERSHOOT = 0.05
+_START = Walk(steps=30, overshoot=0.05, ramp=4, shortlists=(2, 2, 1))
 _START_TOLERANCE = 0.01
 _USUAL_EXTRA_PASSES = 10  # for the start and the finish
 
@@ -75,14 +72,7 @@ class Minimiser(GradientAttack[AnyOptions]):
     def start(self, search: Search) -> Tensor:
         """The first iterate: a point on the boundary, which also gives each sample its scale, or the clean image."""
         if self.options.adaptive:
-            walk(
-                search,
-                steps=_START_STEPS,
-                overshoot=_START_OVERSHOOT,
-                ramp=_START_RAMP,
-                shortlist=_START_SHORTLIST,
-                stops=True,
-            )
+            _START.run(search, stops=True)
             tighten(search, _START_TOLERANCE)
         return search.kept.clone()
 

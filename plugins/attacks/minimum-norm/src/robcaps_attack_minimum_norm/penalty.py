@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from robcaps_attack_minimum_norm import CarliniWagnerOptions
-from robcaps_attack_minimum_norm.geometry import TINY, cosine, is_aligned, size, usable
+from robcaps_attack_minimum_norm.cohort import Cohort
+from robcaps_attack_minimum_norm.geometry import STEPS_BETWEEN_TESTS, TINY, is_aligned, size, usable
 from robcaps_attack_minimum_norm.minimiser import Minimiser
 from robcaps_attack_minimum_norm.search import Search
 from robcaps_core.evaluation.balls import per_sample
+from robcaps_core.evaluation.pacing import cosine
+from robcaps_core.evaluation.trial import Probe
 
 _BETAS = (0.9, 0.999)
 _INSIDE = 1 - 1e-6  # keeps atanh finite on black and white
@@ -46,77 +49,93 @@ class CarliniWagner(Minimiser[CarliniWagnerOptions]):
         ]
 
     def descend(self, search: Search) -> None:
-        rows, start = search.rows, self.start(search)
-        c = self._first_c(search, start)
+        rows, start, adaptive = search.rows, self.start(search), self.options.adaptive
+        probe = search.trial.probe(rows, start, self) if adaptive else None
+        c = self._first_c(search, start, probe)
         low, high = torch.zeros_like(c), torch.full_like(c, math.inf)
         for attempt in range(self._searches):
-            before = search.cost[rows]
-            rate = (self.options.step_size or 0.0) * (_COOLING**attempt if self.options.adaptive else 1)
-            enough = self._minimise(search, rows, start, c, rate)[rows]
+            before, rate = search.cost[rows], self.options.step_size or 0.0
+            with Cohort(search, rows) as cohort:
+                if adaptive:
+                    enough = self._minimise_in_pixels(search, cohort, start, c, rate * _COOLING**attempt, probe)[rows]
+                else:
+                    enough = self._minimise_in_tanh_space(search, cohort, c, rate)[rows]
             low, high = torch.where(enough, low, c), torch.where(enough, c, high)
             c = torch.where(high.isfinite(), (low + high) / 2, (c * 10).clamp_max(_LARGEST_C))
-            if self.options.adaptive and search.may_stop:
+            if adaptive and search.may_stop:
                 going = (~enough | (search.cost[rows] < before * (1 - _WORTHWHILE_GAIN))).nonzero()[:, 0]
                 rows, c, low, high = (item[going] for item in (rows, c, low, high))
             if not len(rows):
                 return
-            if self.options.adaptive:
-                start = search.kept[rows]
+            start, probe = search.kept[rows], None
 
-    def _first_c(self, search: Search, start: Tensor) -> Tensor:
-        if self.options.c is not None:
-            return torch.full_like(search.cost, self.options.c)
+    def _first_c(self, search: Search, start: Tensor, probe: Probe | None) -> Tensor:
+        if self.options.c is not None or probe is None:
+            return torch.full_like(search.cost, self.options.c or 0.0)
         # At the optimum the two gradients cancel: 2 · perturbation = c · gradient.
-        gradient = usable(search.trial.probe(search.rows, start, self).gradient, start)
-        least = 2 * size(start - search.trial.images) / size(gradient).clamp_min(TINY)
+        least = 2 * size(start - search.trial.images) / size(usable(probe.gradient, start)).clamp_min(TINY)
         return (_SURPLUS * least).clamp_max(_LARGEST_C)
 
-    def _minimise(self, search: Search, rows: Tensor, start: Tensor, c: Tensor, rate: float) -> Tensor:
-        """Run Adam at one c for each of `rows`. Returns for which of all the samples it was large enough."""
-        options, clean = self.options, search.trial.images[rows]
+    def _minimise_in_pixels(
+        self, search: Search, cohort: Cohort, current: Tensor, c: Tensor, rate: float, probe: Probe | None
+    ) -> Tensor:
+        """Run Adam from `current`, whose `probe` may be known. Returns for which of all the samples c was enough."""
         enough = torch.zeros_like(search.rows, dtype=torch.bool)
-        variable = start if options.adaptive else ((2 * start - 1) * _INSIDE).atanh()
-        scale = size(start - clean) / math.sqrt(clean[0].numel()) if options.adaptive else torch.ones_like(c)
-        if not options.adaptive:
-            # Adam would magnify the round trip's error into whole steps, on pixels that the model ignores.
-            clean = (variable.tanh() + 1) / 2
-        mean, square = torch.zeros_like(clean), torch.zeros_like(clean)
+        scale = per_sample(size(current - cohort.clean) / math.sqrt(current[0].numel()))
+        mean, square, floor = torch.zeros_like(current), torch.zeros_like(current), scale * 1e-3 + TINY
+        for step in range(self.steps):
+            if step or probe is None:
+                probe = search.trial.probe(cohort.rows, current, self)
+            met, perturbation, _ = cohort.record(current, probe)
+            change = _adam(mean, square, _penalised(perturbation, probe, met, c), step, floor)
+            moved = current.addcmul(change, scale, value=-rate * cosine(1, _LAST_RATE, step / self.steps)).clamp_(0, 1)
+            # A start on the boundary is a success whatever c is, so only the later steps tell.
+            if step >= self.steps // 2:
+                enough[cohort.rows] |= met
+            if search.may_stop and step % STEPS_BETWEEN_TESTS == 0:
+                done = met & is_aligned(perturbation, usable(probe.gradient, current), "l2")
+                enough[cohort.rows] |= done
+                moved, c, scale, mean, square, floor = cohort.drop(done, moved, c, scale, mean, square, floor)
+                if not len(cohort):
+                    break
+            current = moved
+        return enough
+
+    def _minimise_in_tanh_space(self, search: Search, cohort: Cohort, c: Tensor, rate: float) -> Tensor:
+        """The published form, from the clean image. Returns for which of all the samples c was enough."""
+        enough = torch.zeros_like(search.rows, dtype=torch.bool)
+        variable = ((2 * cohort.clean - 1) * _INSIDE).atanh()
+        # Adam would magnify the round trip's error into whole steps, on pixels that the model ignores.
+        origin = (variable.tanh() + 1) / 2
+        mean, square, floor = torch.zeros_like(origin), torch.zeros_like(origin), origin.new_full((), 1e-8)
         lowest = checked = torch.full_like(c, math.inf)
         for step in range(self.steps):
-            current = variable if options.adaptive else (variable.tanh() + 1) / 2
-            probe = search.trial.probe(rows, current, self)
-            met, perturbation = search.record(rows, current, probe.scores), current - clean
-            # The routed scores switch the penalty, so that it also works on votes.
-            weight = torch.where(met, 0.0, c)
-            gradient = (2 * perturbation).addcmul_(probe.gradient, per_sample(-weight))
-            if options.adaptive:
-                change = _adam(mean, square, gradient, step, per_sample(scale) * 1e-3 + TINY)
-                length = scale * rate * cosine(1, _LAST_RATE, step / self.steps)
-                variable = variable.addcmul(change, per_sample(-length)).clamp_(0, 1)
-                done = met & is_aligned(perturbation, usable(probe.gradient, current), "l2") & search.may_stop
-                # A start on the boundary is a success whatever c is, so only the later steps tell.
-                enough[rows] |= met if step >= self.steps // 2 else done
-            else:
-                change = _adam(mean, square, gradient * 2 * current * (1 - current), step, 1e-8)
-                variable = variable - rate * change
-                enough[rows] |= met
-                lowest = lowest.minimum(size(perturbation) ** 2 + weight * (self.confidence - probe.objective))
-                if (step + 1) % max(10, self.steps // 10):
-                    continue
+            current = (variable.tanh() + 1) / 2
+            probe = search.trial.probe(cohort.rows, current, self)
+            met, perturbation = cohort.record(current, probe).met, current - origin
+            gradient = _penalised(perturbation, probe, met, c) * (2 * current * (1 - current))
+            variable = variable.sub(_adam(mean, square, gradient, step, floor), alpha=rate)
+            enough[cohort.rows] |= met
+            lowest = lowest.minimum(size(perturbation) ** 2 + c * ~met * (self.confidence - probe.objective))
+            if search.may_stop and (step + 1) % max(10, self.steps // 10) == 0:
                 # Not before a success: a black pixel takes hundreds of steps to start moving.
-                done, checked = enough[rows] & (lowest > 0.9999 * checked), lowest
-            if search.may_stop and done.any():
-                going = (~done).nonzero()[:, 0]
-                state = (rows, clean, variable, c, scale, mean, square, lowest, checked)
-                rows, clean, variable, c, scale, mean, square, lowest, checked = (item[going] for item in state)
-                if not len(rows):
+                done = enough[cohort.rows] & (lowest > 0.9999 * checked)
+                state = cohort.drop(done, origin, variable, c, mean, square, lowest)
+                origin, variable, c, mean, square, lowest = state
+                checked = lowest
+                if not len(cohort):
                     break
         return enough
 
 
-def _adam(mean: Tensor, square: Tensor, gradient: Tensor, step: int, floor: Tensor | float) -> Tensor:
+def _penalised(perturbation: Tensor, probe: Probe, met: Tensor, c: Tensor) -> Tensor:
+    """The loss's gradient. The routed scores switch the penalty, so that it also works on votes."""
+    return (2 * perturbation).addcmul_(probe.gradient, per_sample(c.masked_fill(met, 0)), value=-1)
+
+
+def _adam(mean: Tensor, square: Tensor, gradient: Tensor, step: int, floor: Tensor) -> Tensor:
     """Update the moments in place, and return the step for a rate of 1. torch's Adam has no rate for each sample."""
     mean.lerp_(gradient, 1 - _BETAS[0])
-    square.lerp_(gradient.square(), 1 - _BETAS[1])
-    spread = (square / (1 - _BETAS[1] ** (step + 1))).sqrt_().add_(floor)
-    return mean / spread.mul_(1 - _BETAS[0] ** (step + 1))
+    square.mul_(_BETAS[1]).addcmul_(gradient, gradient, value=1 - _BETAS[1])
+    first, second = (1 - beta ** (step + 1) for beta in _BETAS)
+    return mean / (square * (first**2 / second)).sqrt_().add_(floor, alpha=first)

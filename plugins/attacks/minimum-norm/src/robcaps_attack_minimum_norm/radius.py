@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from robcaps_attack_minimum_norm import RadiusOptions
-from robcaps_attack_minimum_norm.geometry import DUAL_ORDERS, TINY, cosine, is_aligned, size, usable
+from robcaps_attack_minimum_norm.cohort import Cohort, Visit
+from robcaps_attack_minimum_norm.geometry import DUAL_ORDERS, STEPS_BETWEEN_TESTS, TINY, is_aligned, size, usable
 from robcaps_attack_minimum_norm.minimiser import Minimiser
 from robcaps_attack_minimum_norm.search import Search
 from robcaps_core.evaluation.balls import per_sample
+from robcaps_core.evaluation.pacing import cosine
 from robcaps_core.evaluation.trial import Probe
 from robcaps_core.interfaces.model import ScoreKind
 
@@ -28,48 +30,40 @@ class RadiusAttack(Minimiser[RadiusOptions]):
         return {"steps": 100, "step_size": 10.0 if options.norm == "linf" else 1.0, "gamma": 0.05}
 
     @abstractmethod
-    def _resize(
-        self, search: Search, rows: Tensor, radius: Tensor, met: Tensor, reach: Tensor, progress: float
-    ) -> Tensor:
-        """The next radius. `reach` is the distance from the clean image to the linearised boundary."""
+    def _resize(self, radius: Tensor, visit: Visit, probe: Probe, best: Tensor, progress: float) -> Tensor:
+        """The next radius. `best` is the cost of the cheapest success so far."""
 
     @abstractmethod
-    def _project(self, perturbation: Tensor, radius: Tensor) -> Tensor: ...
+    def _project(self, clean: Tensor, perturbation: Tensor, radius: Tensor) -> Tensor:
+        """The clean image plus the perturbation, once that fits the radius."""
 
     def descend(self, search: Search) -> None:
-        options, trial = self.options, search.trial
-        rows, clean, current = search.rows, trial.images, self.start(search)
-        farthest = size(torch.maximum(clean, 1 - clean), search.order)
-        radius = size(current - clean, search.order) if options.adaptive else torch.ones_like(farthest)
+        start = self.start(search)
+        with Cohort(search, search.rows) as cohort:
+            self._follow(search, cohort, start)
+
+    def _follow(self, search: Search, cohort: Cohort, current: Tensor) -> None:
+        options = self.options
+        farthest = size(torch.maximum(cohort.clean, 1 - cohort.clean), search.order)
+        radius = size(current - cohort.clean, search.order) if options.adaptive else torch.ones_like(farthest)
         # The L2 length of a perturbation that fills a ball of radius 1.
-        unit = math.sqrt(clean[0].numel()) if options.norm == "linf" else 1.0
+        unit = math.sqrt(current[0].numel()) if options.norm == "linf" and options.adaptive else 1.0
         for step in range(self.steps):
-            probe = trial.probe(rows, current, self)
-            met, perturbation = search.record(rows, current, probe.scores), current - clean
+            probe, progress = search.trial.probe(cohort.rows, current, self), step / self.steps
+            visit = cohort.record(current, probe)
             if options.adaptive:
                 probe = probe._replace(gradient=usable(probe.gradient, current))
-            progress = step / self.steps
-            reach = size(perturbation, search.order) + self._distance_left(probe)
-            radius = self._resize(search, rows, radius, met, reach, progress).minimum(farthest)
-            length = (
-                (options.step_size or 0.0)
-                * cosine(1, _LAST_STEP, progress)
-                * (radius * unit if options.adaptive else 1)
-            )
-            moved = perturbation.addcmul(probe.gradient, per_sample(length / size(probe.gradient).clamp_min(TINY)))
-            current = (clean + self._project(moved, radius)).clamp(0, 1)
-            if search.may_stop and (done := met & is_aligned(perturbation, probe.gradient, options.norm)).any():
-                going = (~done).nonzero()[:, 0]
-                rows, clean, current, radius, farthest = (
-                    item[going] for item in (rows, clean, current, radius, farthest)
-                )
-                if not len(rows):
+            radius = self._resize(radius, visit, probe, cohort.cost, progress).minimum(farthest)
+            length = (options.step_size or 0.0) * cosine(1, _LAST_STEP, progress) * unit
+            pace = (radius if options.adaptive else 1) / size(probe.gradient).clamp_min_(TINY)
+            moved = visit.perturbation.addcmul(probe.gradient, per_sample(pace), value=length)
+            current = self._project(cohort.clean, moved, radius).clamp_(0, 1)
+            if search.may_stop and step % STEPS_BETWEEN_TESTS == 0:
+                done = visit.met & is_aligned(visit.perturbation, probe.gradient, options.norm)
+                current, radius, farthest = cohort.drop(done, current, radius, farthest)
+                if not len(cohort):
                     return
-        search.keep(rows, current)
-
-    def _distance_left(self, probe: Probe) -> Tensor:
-        slope = size(probe.gradient, DUAL_ORDERS[self.options.norm]).clamp_min(TINY)
-        return (probe.objective.abs() / slope).nan_to_num(0.0)
+        cohort.keep_untried(current)
 
 
 class DDN(RadiusAttack):
@@ -78,27 +72,26 @@ class DDN(RadiusAttack):
     def usual_objective(self, scores_are: ScoreKind) -> str:
         return "margin" if scores_are == "lengths" else "cross-entropy"
 
-    def _resize(
-        self, search: Search, rows: Tensor, radius: Tensor, met: Tensor, reach: Tensor, progress: float
-    ) -> Tensor:
+    def _resize(self, radius: Tensor, visit: Visit, probe: Probe, best: Tensor, progress: float) -> Tensor:
         gamma = self.options.gamma or 0.0
-        return radius * torch.where(met, 1 - gamma, 1 + gamma)
+        return radius * torch.where(visit.met, 1 - gamma, 1 + gamma)
 
-    def _project(self, perturbation: Tensor, radius: Tensor) -> Tensor:
-        return perturbation * per_sample(radius / size(perturbation).clamp_min(TINY))
+    def _project(self, clean: Tensor, perturbation: Tensor, radius: Tensor) -> Tensor:
+        return clean.addcmul(perturbation, per_sample(radius / size(perturbation).clamp_min_(TINY)))
 
 
 class FMN(RadiusAttack):
     name, norms, objectives = "fmn", ("l2", "linf"), ("margin", "soft-margin")
 
-    def _resize(
-        self, search: Search, rows: Tensor, radius: Tensor, met: Tensor, reach: Tensor, progress: float
-    ) -> Tensor:
-        gamma, best = cosine(self.options.gamma or 0.0, _LAST_GAMMA, progress), search.cost[rows]
-        grown = torch.where(best.isfinite(), radius * (1 + gamma), reach)
-        return torch.where(met, (radius * (1 - gamma)).minimum(best), grown)
+    def _resize(self, radius: Tensor, visit: Visit, probe: Probe, best: Tensor, progress: float) -> Tensor:
+        gamma = cosine(self.options.gamma or 0.0, _LAST_GAMMA, progress)
+        slope = size(probe.gradient, DUAL_ORDERS[self.options.norm]).clamp_min_(TINY)
+        to_linearised_boundary = visit.cost + (probe.objective.abs() / slope).nan_to_num_(0.0)
+        grown = torch.where(best < math.inf, radius * (1 + gamma), to_linearised_boundary)
+        return torch.where(visit.met, (radius * (1 - gamma)).minimum(best), grown)
 
-    def _project(self, perturbation: Tensor, radius: Tensor) -> Tensor:
+    def _project(self, clean: Tensor, perturbation: Tensor, radius: Tensor) -> Tensor:
         if self.options.norm == "linf":
-            return perturbation.clamp(-per_sample(radius), per_sample(radius))
-        return perturbation * per_sample((radius / size(perturbation).clamp_min(TINY)).clamp_max(1))
+            # On a CPU, `clamp` is several times slower with bounds that broadcast.
+            return clean + perturbation.minimum(per_sample(radius)).maximum(per_sample(-radius))
+        return clean.addcmul(perturbation, per_sample((radius / size(perturbation).clamp_min_(TINY)).clamp_max_(1)))

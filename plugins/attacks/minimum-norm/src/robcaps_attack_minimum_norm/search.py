@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robcaps_attack_minimum_norm.geometry import ORDERS, size
+from robcaps_attack_minimum_norm.geometry import ORDERS
 from robcaps_core import GradientAttack, Trial
 
 
 class Search:
-    """Keeps each sample's cheapest candidate that looked successful or, until there is one, its latest."""
+    """Holds each sample's cheapest candidate that looked successful or, until there is one, its latest."""
 
     def __init__(self, trial: Trial, attack: GradientAttack[Any], *, confidence: float, has_lengths: bool) -> None:
         self.trial, self.attack, self.confidence, self._has_lengths = trial, attack, confidence, has_lengths
@@ -31,22 +31,3 @@ class Search:
     def lead(self, rows: Tensor, scaled_scores: Tensor) -> Tensor:
         """Positive once the goal is reached with the confidence asked for."""
         return self.trial.margin(rows, scaled_scores) - self.confidence
-
-    def record(self, rows: Tensor, candidates: Tensor, scores: Tensor) -> Tensor:
-        """Take note of candidates and the model's scores for them. Returns which look successful."""
-        met = self.lead(rows, self.attack.scaled(scores)) > 0
-        self.keep(rows, candidates, met)
-        return met
-
-    def keep(self, rows: Tensor, candidates: Tensor, met: Tensor | None = None) -> None:
-        """`met` marks the successes. Without it, the candidates are untried."""
-        cost, best = size(candidates - self.trial.images[rows], self.order), self.cost[rows]
-        # Rounding can make the clean image look fooled, but it gives no direction to move in.
-        met = torch.zeros_like(rows, dtype=torch.bool) if met is None else met & (cost > 0)
-        if self.trial.is_random:
-            # The cheapest success would be the luckiest draw.
-            self.kept[rows], self.cost[rows] = candidates, torch.where(met, cost, best)
-            return
-        cheaper = met & (cost < best)
-        taken = (cheaper | best.isinf()).nonzero()[:, 0]
-        self.kept[rows[taken]], self.cost[rows] = candidates[taken], torch.where(cheaper, cost, best)

@@ -12,7 +12,8 @@ from torch.nn import functional
 from robcaps_attack_pattern import SearchOptions
 from robcaps_attack_pattern.findings import cover_findings
 from robcaps_attack_pattern.painting import Grid, Stamps, paint, tint
-from robcaps_attack_pattern.querying import QueryAttack, Search, keep_better, pick
+from robcaps_attack_pattern.querying import QueryAttack
+from robcaps_attack_pattern.search import Search
 from robcaps_attack_pattern.weathers import WEATHERS, Colour, Shape
 from robcaps_core import Finding, Outcome, Trial
 from robcaps_core.plugins.registry import registry
@@ -35,8 +36,7 @@ class MovingShapes(Search):
         self._stamps = Stamps(shapes, self._grid, self.images.device)
         self._last_cell = rows.new_tensor([self._grid.rows - 1, self._grid.columns - 1])
         self._steps = rows.new_tensor(_NUDGES)
-        self._places = rows.new_zeros(len(rows), len(shapes), 2)
-        self._margins = self.images.new_full(rows.shape, -math.inf)
+        self.best = rows.new_zeros(len(rows), len(shapes), 2)
         # Paint does most where it stands out. Whole numbers add up alike on every device.
         contrast = (self.images - tint(colour, self.images)).abs().mean(1)
         contrast = functional.avg_pool2d(contrast, self._grid.cell, ceil_mode=True).flatten(1)
@@ -48,7 +48,7 @@ class MovingShapes(Search):
         draws = self.uniform(live, width, moved, 4)
         first = (draws[:, :, :1, 0] * self._count).long()
         chosen = ((first + torch.arange(moved, device=live.device)) % self._count)[..., None].expand(-1, -1, -1, 2)
-        places = self._places[live, None].expand(-1, width, -1, -1)
+        places = self.best[live, None].expand(-1, width, -1, -1)
         new = self._jumps(live, draws[..., 1])
         if spent:
             nudged = self._nudges(places.gather(2, chosen), draws[..., 2])
@@ -57,10 +57,6 @@ class MovingShapes(Search):
 
     def render(self, images: Tensor, parameters: Tensor) -> Tensor:
         return paint(images, self._stamps.masks(parameters), self._colour)
-
-    def learn(self, live: Tensor, proposals: Tensor, scores: Tensor, margins: Tensor) -> None:
-        margin, place = margins.max(1)
-        keep_better(self._places, self._margins, live, pick(proposals, place), margin)
 
     def _jumps(self, live: Tensor, draws: Tensor) -> Tensor:
         cumulative = self._cumulative_appeal[live]

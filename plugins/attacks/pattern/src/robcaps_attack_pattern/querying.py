@@ -1,48 +1,22 @@
 """The one loop that spends queries, for every search."""
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
 from typing import TypeVar
 
-import numpy
 import torch
 from torch import Tensor
 
 from robcaps_attack_pattern import QueryOptions
 from robcaps_attack_pattern.findings import confidence_findings, note_confidence, query_findings
+from robcaps_attack_pattern.search import Search
 from robcaps_attack_pattern.threats import Overwriting
 from robcaps_core import Attack, Finding, Outcome, RobcapsError, Trial
+from robcaps_core.evaluation.queries import ask, pick
 from robcaps_core.evaluation.victim import Victim
 
 AnyQueryOptions = TypeVar("AnyQueryOptions", bound=QueryOptions)
 
-_VALUES_AT_ONCE = 2**22
-
-
-class Search(ABC):
-    """An optimiser's state for some `rows` of a trial. `live` are positions among those rows."""
-
-    def __init__(self, trial: Trial, rows: Tensor) -> None:
-        self.trial, self.rows, self.images = trial, rows, trial.images[rows]
-        self._generators = trial.generators(rows)
-
-    def uniform(self, live: Tensor, *shape: int) -> Tensor:
-        """Draws from [0, 1), each sample's from its own generator: (len(live), *shape)."""
-        draws = [self._generators[position].random(shape) for position in live.tolist()]
-        return torch.from_numpy(numpy.stack(draws)).to(self.images.device)
-
-    @abstractmethod
-    def propose(self, live: Tensor, spent: int, width: int) -> Tensor:
-        """The parameters of `width` candidates for each sample, after `spent` earlier ones: (len(live), width, ...)."""
-
-    @abstractmethod
-    def render(self, images: Tensor, parameters: Tensor) -> Tensor:
-        """The candidates that these parameters make of these images, one for one."""
-
-    @abstractmethod
-    def learn(self, live: Tensor, proposals: Tensor, scores: Tensor, margins: Tensor) -> None:
-        """Take in the proposals' scores, (len(live), width, K), and their margins."""
+_PARAMETERS_AT_ONCE = 2**24
 
 
 class QueryAttack(Attack[AnyQueryOptions]):
@@ -80,7 +54,7 @@ class QueryAttack(Attack[AnyQueryOptions]):
         trial.note("queries", torch.arange(len(trial)), 0)
         for budget in trial.budgets.unique().tolist():
             if count := self.parameter_count(budget):
-                at_once = max(1, 4 * _VALUES_AT_ONCE // (count * max(self._widths)))
+                at_once = max(1, _PARAMETERS_AT_ONCE // (count * max(self._widths)))
                 for rows in (trial.budgets == budget).nonzero()[:, 0].split(at_once):
                     candidates[rows] = self._pursue(trial, self.start(trial, rows, budget))
         note_confidence(trial, candidates, self._scores_are)
@@ -93,50 +67,26 @@ class QueryAttack(Attack[AnyQueryOptions]):
 
     def _pursue(self, trial: Trial, search: Search) -> Tensor:
         """Spend each sample's queries until it falls, and return its strongest candidate."""
-        live, spent = torch.arange(len(search.rows), device=search.rows.device), 0
-        best, best_margin = torch.empty(0), search.images.new_full(live.shape, -math.inf)
+        live, rows, spent = torch.arange(len(search.rows), device=search.rows.device), search.rows, 0
         for width in self._widths:
-            rows, proposals = search.rows[live], search.propose(live, spent, width)
-            scores = _scores(trial, search, live, proposals)
-            margins = trial.margin(rows.repeat_interleave(width), scores.flatten(0, 1)).view(-1, width)
-            margins = margins.nan_to_num(-math.inf)
-            search.learn(live, proposals, scores, margins)
-
+            proposals = search.propose(live, spent, width)
+            scores, margins = ask(trial, rows, proposals, search.render)
             margin, place = margins.max(1)
             leaders = pick(proposals, place)
-            best = best if spent else leaders.clone()
-            keep_better(best, best_margin, live, leaders, margin)
+            search.keep_leaders(live, leaders, margin)
+            search.learn(live, proposals, scores)
             spent += width
+            if not (margin >= 0).any():
+                continue
             trial.note("queries", rows, spent * self._draws)
-
             hits = trial.reaches_goal(rows, pick(scores, place)).nonzero()[:, 0]
-            if len(hits):
-                images = search.render(search.images[live[hits]], leaders[hits])
-                trial.offer(rows[hits], images, torch.ones_like(hits, dtype=torch.bool))
-                live = live[trial.standing[rows]]
+            if not len(hits):
+                continue
+            images = search.render(search.images[live[hits]], leaders[hits])
+            trial.offer(rows[hits], images, torch.ones_like(hits, dtype=torch.bool))
+            live = live[trial.standing[rows]]
+            rows = search.rows[live]
             if not len(live):
                 break
-        return search.render(search.images, best)
-
-
-def pick(values: Tensor, places: Tensor) -> Tensor:
-    """`values[i, places[i]]` for each sample i."""
-    samples = torch.arange(len(values), device=values.device)
-    return values[samples.view(-1, *[1] * (places.dim() - 1)), places]
-
-
-def keep_better(kept: Tensor, kept_worth: Tensor, where: Tensor, new: Tensor, worth: Tensor) -> None:
-    """Replace what is no better than the new, in place. Ties move, so that a search crosses plateaus."""
-    better = worth >= kept_worth[where]
-    kept[where] = torch.where(better.view(*better.shape, *[1] * (new.dim() - better.dim())), new, kept[where])
-    kept_worth[where] = torch.where(better, worth, kept_worth[where])
-
-
-def _scores(trial: Trial, search: Search, live: Tensor, proposals: Tensor) -> Tensor:
-    at_once = max(1, _VALUES_AT_ONCE // search.images[0].numel())
-    owners: Sequence[Tensor] = live.repeat_interleave(proposals.shape[1]).split(at_once)
-    scores = [
-        trial.scores(search.rows[owner], search.render(search.images[owner], parameters))
-        for owner, parameters in zip(owners, proposals.flatten(0, 1).split(at_once), strict=True)
-    ]
-    return torch.cat(scores).unflatten(0, proposals.shape[:2])
+        trial.note("queries", rows, spent * self._draws)
+        return search.render(search.images, search.best)

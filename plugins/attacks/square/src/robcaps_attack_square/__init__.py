@@ -15,4 +15,4 @@ class SquareOptions(AttackOptions):
 @hookimpl
 def robcaps_register(register: Register) -> None:
     summary = "Random search over square patches, from scores alone (Andriushchenko et al.)."
-    register(Plugin("attack", "square", summary, f"{__name__}.search:SquareAttack", SquareOptions))
+    register(Plugin("attack", "square", summary, f"{__name__}.attack:SquareAttack", SquareOptions))

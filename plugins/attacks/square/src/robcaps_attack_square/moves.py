@@ -57,26 +57,26 @@ class L2Moves:
         count, channels, height, width = clean.shape
         side = self._tile(clean.shape[1:])
         dice = dice.view(count, 1 + channels, height // side, width // side, 1, 1)
-        bump = _bump(side).to(clean)
+        bump = _bump(side, clean.device)
         tiles = torch.where(dice[:, :1] < 0.5, bump, bump.T) * _signs(dice[:, 1:])
         tiled = tiles.transpose(3, 4).flatten(4).flatten(2, 3)
         top, left = height % side // 2, width % side // 2
         change = torch.nn.functional.pad(tiled, (left, width % side - left, top, height % side - top))
-        return _of_length(change, budgets)
+        return _unit(change.flatten(1)).view_as(change) * per_sample(budgets)
 
     def propose(self, clean: Tensor, current: Tensor, budgets: Tensor, side: int, dice: Tensor) -> Tensor:
         side = min(max(side, 3) | 1, *clean.shape[2:])
         filled, emptied = _window(clean, side, dice[:, :2]), _window(clean, side, dice[:, 2:4])
         change = (current - clean).flatten(2)
         rest = change.scatter(2, filled, 0.0).scatter_(2, emptied, 0.0)
-        energy = change.square().sum(2, keepdim=True)
+        energy = _length(change).square()
         unspent = (budgets.float()[:, None, None] ** 2 - energy.sum(1, keepdim=True)).clamp_min(0) / clean.shape[1]
-        freed = (energy - rest.square().sum(2, keepdim=True)).clamp_min(0)
-        bump = _bump(side).to(clean)
+        freed = (energy - _length(rest).square()).clamp_min(0)
+        bump = _bump(side, clean.device)
         fresh = torch.where(dice[:, 4:5, None] < 0.5, bump.flatten(), bump.T.flatten()) * _signs(dice[:, 5:, None])
         blend = _unit(fresh + _unit(change.gather(2, filled)))
         change = rest.scatter_(2, filled, blend * (unspent + freed).sqrt()).view_as(clean)
-        return L2Ball().project(clean, clean + _of_length(change, budgets.float()), budgets)
+        return L2Ball().project(clean, clean + change, budgets)
 
     @staticmethod
     def _tile(shape: torch.Size) -> int:
@@ -87,20 +87,28 @@ def _signs(dice: Tensor) -> Tensor:
     return torch.where(dice < 0.5, -1.0, 1.0)
 
 
+def _length(values: Tensor) -> Tensor:
+    length: Tensor = torch.linalg.vector_norm(values, dim=-1, keepdim=True)
+    return length
+
+
 def _unit(values: Tensor) -> Tensor:
-    return values / (values.norm(dim=-1, keepdim=True) + _TINY)
-
-
-def _of_length(change: Tensor, lengths: Tensor) -> Tensor:
-    return _unit(change.flatten(1)).view_as(change) * per_sample(lengths)
+    return values / (_length(values) + _TINY)
 
 
 def _window(images: Tensor, side: int, dice: Tensor) -> Tensor:
     """The positions of one square in each flattened image: (N, C, side²)."""
     _, channels, height, width = images.shape
-    top, left = ((dice[:, axis] * (size - side + 1)).long() for axis, size in enumerate((height, width)))
-    steps = torch.arange(side, device=images.device)
-    return ((top * width + left)[:, None, None] + (steps[:, None] * width + steps).flatten()).expand(-1, channels, -1)
+    top, left = (
+        (draws * (size - side + 1)).long() for draws, size in zip(dice.unbind(1), (height, width), strict=True)
+    )
+    return (left.add_(top, alpha=width).view(-1, 1, 1) + _square(side, width, images.device)).expand(-1, channels, -1)
+
+
+@functools.lru_cache(16)
+def _square(side: int, width: int, device: torch.device) -> Tensor:
+    steps = torch.arange(side, device=device)
+    return (steps[:, None] * width + steps).flatten()
 
 
 def _read(images: Tensor, window: Tensor) -> Tensor:
@@ -108,7 +116,7 @@ def _read(images: Tensor, window: Tensor) -> Tensor:
 
 
 @functools.cache
-def _bump(side: int) -> Tensor:
+def _bump(side: int, device: torch.device | None = None) -> Tensor:
     """A peak above a trough, of length 1. Each is a stack of nested rectangles whose heights fall as 1 / k²."""
 
     def peak(height: int) -> Tensor:
@@ -118,4 +126,4 @@ def _bump(side: int) -> Tensor:
         heights = (torch.arange(1, side // 2 + 2) ** -2.0).flip(0).cumsum(0).flip(0)
         return _unit(heights[rings].flatten())
 
-    return _unit(torch.cat([peak(side // 2), -peak(side - side // 2)])).view(side, side)
+    return _unit(torch.cat([peak(side // 2), -peak(side - side // 2)])).view(side, side).to(device)
