@@ -22,7 +22,9 @@ def tensor_hash(tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256()
     for tensor in tensors:
         digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        flat = tensor.detach().cpu().contiguous().view(-1)
+        # A lone value counts as contiguous under any stride, and a view as bytes needs a stride of 1.
+        digest.update(flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
