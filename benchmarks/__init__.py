@@ -1,1 +1,4 @@
-"""Benchmarks against the peers. Run each from the checkout as `python -m benchmarks.NAME`."""
+"""Benchmarks against the peers. From the checkout, `python -m benchmarks` runs the speed matrix.
+
+The studies of single features run as `python -m benchmarks.NAME`.
+"""

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy
 import torch
-from foolbox.attacks.spatial_attack import SpatialAttack
 from foolbox.models.pytorch import PyTorchModel
 from torch import Tensor, nn
 
 import robcaps
-from benchmarks import subjects
+from benchmarks import peers, subjects
 from benchmarks.timing import race
 from robcaps_attack_affine import Limits
 from robcaps_attack_affine.threat import AffineThreat
@@ -30,9 +29,7 @@ def ours(model: nn.Module, images: Tensor, labels: Tensor, budget: float, **opti
 
 
 def spatial_attack(model: nn.Module, images: Tensor, labels: Tensor, budget: float, **options: Any) -> Tally:
-    limits, counts = Limits(), []
-    pixels = budget * limits.shift * images.shape[-1]
-    attack = SpatialAttack(pixels, budget * limits.rotation, **options)
+    attack, counts = peers.spatial_attack(images.shape[-1], budget, **options), []
     numpy.random.seed(0)
     with torch.no_grad(), model.register_forward_hook(lambda _, given, __: counts.append(len(given[0]))):
         wrapped = PyTorchModel(model, (0, 1), device=images.device)

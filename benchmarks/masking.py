@@ -42,7 +42,7 @@ def main() -> None:
             masked = Masked(model, mask).eval()
             result = robcaps.evaluate(masked, (images, labels), "auto", eps=eps)
             theirs = peers.survivors(
-                peers.PGD["torchattacks"], masked, images, labels, peers.Budget(eps, 20, eps / 4), 32
+                peers.TORCHATTACKS["pgd"], masked, images, labels, peers.Budget(eps, 20, eps / 4), 32
             )
             subjects.report(
                 options.device,

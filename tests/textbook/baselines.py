@@ -1,19 +1,24 @@
-"""The baselines that no published weights pin down. Each takes the robcaps model and normalised images."""
+"""The convolutional baselines. Each takes the robcaps model and normalised images."""
 
 import torch
 from torch.nn import functional
 
-from tests.textbook.backbones import batch_norm, convolve, pre_activation_stages
+from tests.textbook.backbones import batch_norm, convolve, padded_stages, pre_activation_stages
 
 
 def dense(features, layer):
-    return features.flatten(1) @ layer.weight.T + layer.bias
+    return functional.linear(features.flatten(1), layer.weight, layer.bias)
 
 
 def lenet(ours, features):
     for layer in (ours.conv1, ours.conv2):
-        features = functional.max_pool2d(convolve(features, layer, padded=False).relu(), 2)
+        features = functional.max_pool2d(convolve(features, layer, padded=False).relu_(), 2)
     return dense(dense(dense(features, ours.fc1).relu(), ours.fc2).relu(), ours.fc3)
+
+
+def resnet20(ours, images):
+    features = batch_norm(convolve(images, ours.conv1), ours.bn1).relu_()
+    return dense(padded_stages(features, ours).mean((2, 3)), ours.linear)
 
 
 def resnet32(ours, images):

@@ -24,11 +24,19 @@ def self_attention(votes, rule):
     return squash((couplings[..., None] * votes).sum(1) + (0 if rule.bias is None else rule.bias))
 
 
-def efficient_capsnet(ours, features):
-    """Scores and vote scores."""
+def class_votes(ours, features):
     *layers, depthwise = ours.backbone
     for layer, stride in zip(layers, (1, 1, 1, 2), strict=True):
-        features = batch_norm(convolve(features, layer[0], stride, padded=False).relu(), layer[2])
-    poses = squash(((features * depthwise.weight[:, 0]).sum((2, 3)) + depthwise.bias).view(-1, 16, 8))
-    cast = votes(poses, ours.classifier)
+        features = batch_norm(convolve(features, layer[0], stride, padded=False).relu_(), layer[2])
+    features = torch.conv2d(features, depthwise.weight, depthwise.bias, groups=features.shape[1])
+    return votes(squash(features.view(-1, 16, 8)), ours.classifier)
+
+
+def scores(ours, images):
+    return self_attention(class_votes(ours, images), ours.classifier).norm(dim=-1)
+
+
+def efficient_capsnet(ours, images):
+    """Scores and vote scores."""
+    cast = class_votes(ours, images)
     return self_attention(cast, ours.classifier).norm(dim=-1), squash(cast.mean(1)).norm(dim=-1)

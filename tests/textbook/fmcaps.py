@@ -27,16 +27,30 @@ def agreement(votes):
     return torch.einsum("nijd,ik,nkjd->njd", votes, different, votes) / votes.shape[1]
 
 
-def fmcaps(ours, images):
-    """Scores, and vote scores from the mean vote alone."""
+def linear_time_agreement(votes):
+    """The same, by the paper's identity."""
+    return (votes.sum(1) ** 2 - (votes**2).sum(1)) / votes.shape[1]
+
+
+def class_votes(ours, images):
     pixels = images.flatten(1)
     deviation = pixels.std(1, correction=0, keepdim=True).clamp_min(pixels.shape[1] ** -0.5)
     features = ((pixels - pixels.mean(1, keepdim=True)) / deviation).view_as(images)
     trunk = ours.backbone
-    features = batch_norm(convolve(features, trunk.stem[0]), trunk.stem[1]).relu()
+    features = batch_norm(convolve(features, trunk.stem[0]), trunk.stem[1]).relu_()
     features = convolve(pre_activation_stages(features, trunk, activated=True), trunk.primary, 2)
     poses = squash(batch_norm(features.permute(0, 2, 3, 1).reshape(len(images), -1, 16), ours.primary_norm, dim=2))
-    for rule in ours.layers:
-        votes = unit_votes(poses, rule)
-        poses = agreement(votes)
-    return poses.sum(2), votes.shape[1] * (votes.mean(1) ** 2).sum(2) - 1
+    *hidden, classifier = ours.layers
+    for rule in hidden:
+        poses = linear_time_agreement(unit_votes(poses, rule))
+    return unit_votes(poses, classifier)
+
+
+def scores(ours, images):
+    return linear_time_agreement(class_votes(ours, images)).sum(2)
+
+
+def fmcaps(ours, images):
+    """Scores, and vote scores from the mean vote alone."""
+    votes = class_votes(ours, images)
+    return agreement(votes).sum(2), votes.shape[1] * (votes.mean(1) ** 2).sum(2) - 1

@@ -8,6 +8,11 @@ def squash(s, dim=-1):
     return squares / (1 + squares) * s / torch.sqrt(squares + 1e-7)
 
 
+def flatten_capsules(features, size):
+    """(n, d × types, H, W) to (n, H × W × types, d)."""
+    return features.unflatten(1, (size, -1)).permute(0, 3, 4, 2, 1).flatten(1, 3)
+
+
 def matrices(weight, child_size):
     """Unpack robcaps' (parents, parent_size, child_size × children) into one matrix for each pair: (i, j, e, d)."""
     return weight.unflatten(2, (child_size, -1)).permute(3, 0, 1, 2).contiguous()

@@ -8,38 +8,39 @@ from tests.textbook.backbones import basic_stage, batch_norm, convolve
 
 
 def layer_norm(poses, layer):
-    centred = poses - poses.mean(-1, keepdim=True)
-    return centred / ((centred**2).mean(-1, keepdim=True) + 1e-5).sqrt() * layer.weight + layer.bias
+    return torch.layer_norm(poses, poses.shape[-1:], layer.weight, layer.bias)
+
+
+def _as_matrices(poses, rule):
+    side = math.isqrt(poses.shape[2])
+    return poses.unflatten(2, (side, side)), rule.weight.unflatten(2, (side, -1))
 
 
 def votes(poses, rule):
     """Poses (n, i, d) to votes (n, i, j, d)."""
-    side = math.isqrt(poses.shape[2])
-    matrices = rule.weight.unflatten(2, (side, -1))
-    return torch.einsum("niax,jbxi->nijab", poses.unflatten(2, (side, side)), matrices).flatten(3)
+    return torch.einsum("niax,jbxi->nijab", *_as_matrices(poses, rule)).flatten(3)
 
 
 def routing_pass(poses, rule, parents=None):
+    if parents is None:
+        # The first couplings are equal, so one contraction does.
+        sums = torch.einsum("niax,jbxi->njab", *_as_matrices(poses, rule)).flatten(2)
+        return layer_norm(sums / sums.shape[1], rule.norm)
     cast = votes(poses, rule)
-    logits = cast.new_zeros(cast.shape[:3]) if parents is None else torch.einsum("nijd,njd->nij", cast, parents)
-    couplings = (logits / math.sqrt(cast.shape[3])).softmax(2)
+    couplings = (torch.einsum("nijd,njd->nij", cast, parents) / math.sqrt(cast.shape[3])).softmax(2)
     return layer_norm(torch.einsum("nij,nijd->njd", couplings, cast), rule.norm)
 
 
 def window_pass(poses, rule, stride, parents=None):
     """A pass within each 3×3 window of a map (n, H, W, types, d)."""
-
-    def at(row, column):
-        window = poses[:, row * stride : row * stride + 3, column * stride : column * stride + 3]
-        held = None if parents is None else parents[:, row, column]
-        return routing_pass(window.permute(0, 3, 1, 2, 4).flatten(1, 3), rule, held)
-
-    rows, columns = ((side - 3) // stride + 1 for side in poses.shape[1:3])
-    return torch.stack([torch.stack([at(row, column) for column in range(columns)], 1) for row in range(rows)], 1)
+    rows, columns = ([slice(start, side - 2 + start, stride) for start in range(3)] for side in poses.shape[1:3])
+    windows = torch.stack([poses[:, row, column] for row in rows for column in columns], 4)
+    held = None if parents is None else parents.flatten(0, 2)
+    return routing_pass(windows.flatten(0, 2).flatten(1, 2), rule, held).unflatten(0, windows.shape[:3])
 
 
-def yaocaps(ours, images, iterations=2):
-    """Scores and vote scores. Every layer is updated in every iteration, from the iteration before."""
+def _route(ours, images, iterations):
+    """The class layer's last children and its poses. Every layer is updated in every iteration, from the one before."""
 
     def one_pass(index, poses, parents=None):
         if index < 2:
@@ -47,7 +48,7 @@ def yaocaps(ours, images, iterations=2):
         return routing_pass(poses.flatten(1, -2), ours.layers[index], parents)
 
     trunk = ours.backbone
-    features = batch_norm(convolve(images, trunk.conv1), trunk.bn1).relu()
+    features = batch_norm(convolve(images, trunk.conv1), trunk.bn1).relu_()
     features = convolve(basic_stage(basic_stage(features, trunk.layer1, 1), trunk.layer2, 2), trunk.primary)
     state = [layer_norm(features.permute(0, 2, 3, 1).unflatten(3, (32, -1)), ours.primary_norm)]
     for index in range(len(ours.layers)):
@@ -56,5 +57,19 @@ def yaocaps(ours, images, iterations=2):
     for _ in range(iterations - 1):
         children = state[-2]
         state = [state[0], *(one_pass(index, state[index], state[index + 1]) for index in range(len(ours.layers)))]
+    return children, state[-1]
+
+
+def _read_out(ours, poses):
+    return poses @ ours.readout.weight[0] + ours.readout.bias
+
+
+def scores(ours, images, iterations=2):
+    return _read_out(ours, _route(ours, images, iterations)[1])
+
+
+def yaocaps(ours, images, iterations=2):
+    """Scores and vote scores."""
+    children, parents = _route(ours, images, iterations)
     mean_votes = layer_norm(votes(children.flatten(1, -2), ours.layers[-1]).mean(1), ours.layers[-1].norm)
-    return tuple(poses @ ours.readout.weight[0] + ours.readout.bias for poses in (state[-1], mean_votes))
+    return _read_out(ours, parents), _read_out(ours, mean_votes)

@@ -1,0 +1,1 @@
+"""The cells of `python -m benchmarks`, and how they are measured and reported."""
