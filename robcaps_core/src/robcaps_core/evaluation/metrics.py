@@ -1,7 +1,8 @@
 """Accuracy, success rate and distortion, with their intervals."""
 
 import math
-from statistics import NormalDist
+from collections.abc import Sequence
+from statistics import NormalDist, fmean
 
 import numpy
 from numpy.typing import NDArray
@@ -36,6 +37,12 @@ def paired_difference(net: NDArray[numpy.int64], trials: NDArray[numpy.int64]) -
     scatter = ((net - centre * trials) ** 2).sum() + usual**2 * (1 + 2 * centre**2)
     reach = _Z * float(math.sqrt(scatter) / total)
     return Figure(float(net.sum() / trials.sum()), max(-1.0, centre - reach), min(1.0, centre + reach))
+
+
+def averaged(figures: Sequence[Figure]) -> Figure:
+    """The mean over seeds. Seeds may share their images, so the interval is the mean one and no narrower."""
+    values, lows, highs = zip(*figures, strict=True)
+    return Figure(None if None in values else fmean(values), fmean(lows), fmean(highs))
 
 
 def mean(values: NDArray[numpy.float64]) -> Figure:

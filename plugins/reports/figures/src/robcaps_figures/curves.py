@@ -4,17 +4,28 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from robcaps_core import Result
-from robcaps_core.evaluation.labels import budget_label, threat_label
-from robcaps_core.evaluation.metrics import proportion
+from robcaps_core.evaluation.labels import threat_label
+from robcaps_core.evaluation.metrics import averaged, proportion
+from robcaps_figures.charts import Curve, LineChart, Points
+from robcaps_figures.text import legible
 
-_MARKERS = "osD^v"
-_CURVE_POINTS = 200
+_CURVE_POINTS = 120
 _MOST_COLUMNS = 3
+
+
+def accuracy_points(seeds: Sequence[Result]) -> Points:
+    """The mean accuracy of results that have the same budgets, from the clean images on."""
+    budgets = [point.eps for point in seeds[0].points if point.eps > 0]
+    if budgets and seeds[0].attack.get("minimises"):
+        # Its distances settle every budget, not only those that were asked for.
+        budgets = sorted({*budgets, *numpy.linspace(0, budgets[-1], _CURVE_POINTS)[1:].tolist()})
+    clean = averaged([proportion(result.records.correct) for result in seeds])
+    attacked = ((eps, averaged([proportion(result.records.survives(eps)) for result in seeds])) for eps in budgets)
+    return ((0.0, clean), *attacked)
 
 
 def accuracy_curves(results: Sequence[tuple[Result, str]]) -> Figure:
@@ -26,44 +37,23 @@ def accuracy_curves(results: Sequence[tuple[Result, str]]) -> Figure:
     for place, threat in enumerate(threats, start=1):
         axes = figure.add_subplot(rows, columns, place)
         shown = [(result, model) for result, model in results if threat_label(result) == threat]
-        for number, (result, _) in enumerate(shown):
-            _draw_curve(axes, result, _MARKERS[number % len(_MARKERS)])
+        curves = tuple(
+            Curve(f"{model}, {result.attack['name']}", accuracy_points([result]), number, "attacks" in result.attack)
+            for number, (result, model) in enumerate(shown)
+        )
         first = shown[0][0]
-        labels = [f"{model}, {result.attack['name']}" for result, model in shown]
+        LineChart("", f"{threat} budget", "Robust accuracy", curves, tuple(item.eps for item in first.points)).draw(
+            axes
+        )
+        labels = [legible(curve.label, 85) for curve in curves]
         axes.legend(axes.lines, labels, frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.14))
-        axes.set(xlabel=f"{threat} budget", ylabel="Robust accuracy", ylim=(-0.02, 1.02))
-        axes.set_title(f"{first.dataset['name']}, {first.samples:,} images, with 95% intervals")
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        _tick_grey_levels(axes, [point.eps for point in first.points])
-        axes.grid(alpha=0.25)
+        axes.set_title(legible(f"{first.dataset['name']}, {first.samples:,} images, with 95% intervals", 70))
     return figure
-
-
-def _draw_curve(axes: Axes, result: Result, marker: str) -> None:
-    points = [(point.eps, point.robust_accuracy, *point.interval) for point in result.points if point.eps > 0]
-    if result.attack.get("minimises"):
-        # Its distances settle every budget, not only those that were asked for.
-        between = numpy.linspace(0, result.points[-1].eps, _CURVE_POINTS)[1:].tolist()
-        points, marker = [(eps, *proportion(result.records.survives(eps))) for eps in between], ""  # type: ignore[misc]
-    budgets, accuracies, lows, highs = zip((0.0, *proportion(result.records.correct)), *points, strict=True)
-    style = "--" if "attacks" in result.attack else "-"
-    (line,) = axes.plot(budgets, accuracies, linestyle=style, marker=marker, markersize=4)
-    axes.fill_between(budgets, lows, highs, color=line.get_color(), alpha=0.13, linewidth=0)
-
-
-def _tick_grey_levels(axes: Axes, budgets: Sequence[float]) -> None:
-    """Budgets given in grey levels are ticked as they were given, as far as there is room."""
-    if any("/" in budget_label(budget) for budget in budgets):
-        ticks = [0.0]
-        for budget in budgets:
-            if budget - ticks[-1] > budgets[-1] / 10:
-                ticks.append(budget)
-        axes.set_xticks(ticks, [budget_label(tick) for tick in ticks])
 
 
 def training_curves(history: Sequence[Mapping[str, float]], title: str) -> Figure:
     figure = Figure(figsize=(9, 3.6), layout="constrained")
-    figure.suptitle(title)
+    figure.suptitle(legible(title, 100))
     for axes, measure in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
         for label, marker in (("training", ""), ("validation", "o"), ("robust validation", "s")):
             key = f"{label.replace(' ', '_')}_{measure}".removeprefix("training_")

@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from robcaps_core import Finding, Result
 from robcaps_core.evaluation.labels import threat_label, words
+from robcaps_figures.text import legible
 
 _STYLES: Any = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 
@@ -25,10 +26,10 @@ def finding_curves(results: Sequence[tuple[Result, str]]) -> Figure:
     figure = Figure(figsize=(max(8.0, 4.2 * len(titles)), 3.8 + 0.2 * len(shown)), layout="constrained")
     for axes, title in zip(figure.subplots(1, len(titles), squeeze=False, sharey=True)[0], titles, strict=True):
         _draw_panel(axes, [[item for item in on_curves(result) if item.axis == title] for result, _ in shown])
-        axes.set(xlabel=title, ylim=(-0.02, 1.02))
+        axes.set(xlabel=legible(title), ylim=(-0.02, 1.02))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.25)
-    labels = [f"{model}, {result.attack['name']} ({threat_label(result)})" for result, model in shown]
+    labels = [legible(f"{model}, {result.attack['name']} ({threat_label(result)})", 110) for result, model in shown]
     keys = [Line2D([], [], color=f"C{number}", linewidth=3) for number in range(len(shown))]
     figure.legend(keys, labels, frameon=False, loc="outside lower center")
     return figure
