@@ -46,6 +46,11 @@ def kernels_for(module: str, *tensors: Tensor) -> Any:
     return kernels if kernels.covers(*tensors) else None
 
 
+def plain_on_cpu(*tensors: Tensor) -> bool:
+    """Whether these are real CPU tensors that no kernel is to take."""
+    return not _kernels_on_cpu.get() and all(item.is_cpu and _in_memory(item) for item in tensors)
+
+
 def backward_may_fuse(*gradients: Tensor) -> bool:
     """False under `create_graph=True`, since autograd cannot see inside a kernel, and for batched gradients."""
     return not torch.is_grad_enabled() and all(_in_memory(gradient) for gradient in gradients)

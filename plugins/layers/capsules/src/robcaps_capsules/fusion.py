@@ -23,11 +23,16 @@ def fused_by(module: str) -> Callable[[Formula], Formula]:
         @functools.wraps(formula)
         def step(*inputs: Tensor) -> Any:
             kernels = kernels_for(module, *inputs)
-            return formula(*inputs) if kernels is None else _Fused.apply(kernels, formula, *inputs)
+            return formula(*inputs) if kernels is None else stand_in(kernels, formula, *inputs)
 
         return cast(Formula, step)
 
     return decorate
+
+
+def stand_in(kernels: Any, formula: Callable[..., Any], *inputs: Tensor) -> Any:
+    """`formula(*inputs)` by the `forward` and `backward` of `kernels`. Second derivatives go through the formula."""
+    return _Fused.apply(kernels, formula, *inputs)
 
 
 class _Fused(torch.autograd.Function):

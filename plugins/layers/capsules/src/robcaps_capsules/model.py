@@ -7,6 +7,8 @@ from torch.nn import functional
 from robcaps_capsules.dtypes import widened
 from robcaps_capsules.losses import margin_loss
 from robcaps_capsules.squash import squash
+from robcaps_capsules.twins import twin_of
+from robcaps_capsules.votes import MatrixRouting
 from robcaps_core import Capsules, Model, Routing
 from robcaps_core.interfaces.model import Chooser, as_logits
 
@@ -55,6 +57,11 @@ class CapsuleModel(Model):
         parents = self.classifier(self.encode(images))
         scores = parents.presence()
         return scores, self.decoder(parents.poses, choose(scores))
+
+    def for_search(self) -> "CapsuleModel":
+        if isinstance(self.classifier, MatrixRouting):
+            return twin_of(self, classifier=self.classifier.for_search())
+        return self
 
     def loss(self, images: Tensor, labels: Tensor, *, hard: bool = False) -> tuple[Tensor, Tensor]:
         parents = self.classifier(self.encode(images))

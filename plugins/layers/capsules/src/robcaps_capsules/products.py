@@ -1,28 +1,42 @@
 """Broadcast products summed over one short axis, which a CPU does faster term by term."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_MOST_UNROLLED = 16
 _FEWEST_ADJACENT = 16
+# A smaller term does not repay its own call. Torch's `sum` is slow on 16-bit floats, so theirs repay it sooner.
+_SMALLEST_TERM, _SMALLEST_16_BIT_TERM = 2**16, 2**12
 
 
-def sum_of_products(left: Tensor, right: Tensor, shape: Sequence[int]) -> Tensor:
-    """`(left * right).sum_to_size(shape)`, for tensors that all have the same number of axes."""
-    full = [max(sizes) for sizes in zip(left.shape, right.shape, strict=True)]
-    summed = [axis for axis, size in enumerate(shape) if size == 1 and full[axis] > 1]
-    unrolls = len(summed) == 1 and full[summed[0]] <= _MOST_UNROLLED and shape[-1] >= _FEWEST_ADJACENT
-    if not unrolls or left.device.type != "cpu" or 0 in shape:
-        return (left * right).sum_to_size(shape)
-    # Each term vectorises along the last axis, and the product is never stored at full size.
-    first, *others = zip(*(side.expand(full).split(1, summed[0]) for side in (left, right)), strict=True)
-    total = first[0] * first[1]
-    for term in others:
+def sum_of_products(left: Tensor, right: Tensor, shape: Sequence[int], onto: Tensor | None = None) -> Tensor:
+    """`(left * right).sum_to_size(shape)`, for tensors with as many axes, added to `onto` in place."""
+    if terms_pay(shape, left):
+        summed = [axis for axis, size in enumerate(shape) if size == 1 and left.shape[axis] * right.shape[axis] > 1]
+        if not summed and onto is not None:
+            return onto.addcmul_(left, right)
+        if len(summed) == 1 and left.shape[summed[0]] == right.shape[summed[0]]:
+            return _term_by_term(left, right, summed[0], onto)
+    total = (left * right).sum_to_size(shape)
+    return total if onto is None else onto.add_(total)
+
+
+def terms_pay(shape: Sequence[int], like: Tensor) -> bool:
+    """Whether slices of this shape are worth a call each."""
+    smallest = _SMALLEST_16_BIT_TERM if like.itemsize == 2 else _SMALLEST_TERM
+    return like.is_cpu and shape[-1] >= _FEWEST_ADJACENT and math.prod(shape) >= smallest
+
+
+def _term_by_term(left: Tensor, right: Tensor, axis: int, onto: Tensor | None) -> Tensor:
+    """Each term vectorises along the last axis, and the product is never stored at full size."""
+    terms = zip(left.unbind(axis), right.unbind(axis), strict=True)
+    total = torch.mul(*next(terms)) if onto is None else onto.squeeze(axis)
+    for term in terms:
         total.addcmul_(*term)
-    return total
+    return total.unsqueeze(axis)
 
 
 class SumOfProducts(torch.autograd.Function):

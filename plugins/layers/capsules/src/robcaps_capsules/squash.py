@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robcaps_capsules import squash_pytorch
 from robcaps_capsules.dispatch import backward_may_fuse, kernels_for
+from robcaps_capsules.rescaling import gradient_for, rescaled
+from robcaps_capsules.squash_pytorch import profile
 
 KERNELS = "robcaps_capsules.squash_triton"
 
@@ -32,22 +33,28 @@ def poses_of(features: Tensor, size: int) -> Tensor:
     return capsules_of(features, size).permute(0, 3, 1, 2, 4).flatten(2).transpose(1, 2)
 
 
-def _forward(capsules: Tensor, residual: Tensor | None) -> Tensor:
+def _squash(capsules: Tensor, residual: Tensor | None) -> Tensor:
+    capsules = capsules.contiguous()
     kernels = kernels_for(KERNELS, capsules) if residual is None else kernels_for(KERNELS, capsules, residual)
-    return (kernels or squash_pytorch).forward(capsules.contiguous(), residual).contiguous()
+    if kernels is None:
+        return rescaled(capsules, profile, residual).contiguous()
+    return _FusedSquash.apply(capsules, residual, kernels)
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, Tensor | None], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[0])
-    ctx.kernels = kernels_for(KERNELS, inputs[0])
+class _FusedSquash(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, capsules: Tensor, residual: Tensor | None, kernels: Any) -> Tensor:
+        ctx.kernels = kernels
+        ctx.save_for_backward(capsules)
+        return kernels.forward(capsules, residual)
 
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
-    path = ctx.kernels if ctx.kernels and backward_may_fuse(gradient) else squash_pytorch
-    return path.backward(gradient, *ctx.saved_tensors), gradient if ctx.needs_input_grad[1] else None
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        (capsules,) = ctx.saved_tensors
+        fuses = backward_may_fuse(gradient)
+        found = ctx.kernels.backward(gradient, capsules) if fuses else gradient_for(capsules, gradient, profile)
+        return found, gradient if ctx.needs_input_grad[1] else None, None
 
 
 torch.library.define("robcaps::squash", "(Tensor capsules, Tensor? residual) -> Tensor")
-torch.library.impl("robcaps::squash", "default", _forward)
-torch.library.register_fake("robcaps::squash", lambda capsules, residual: capsules.new_empty(capsules.shape))
-torch.library.register_autograd("robcaps::squash", _backward, setup_context=_save)
+torch.library.impl("robcaps::squash", "CompositeImplicitAutograd", _squash)

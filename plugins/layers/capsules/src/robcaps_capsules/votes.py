@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from robcaps_capsules import blocks
 from robcaps_capsules.dtypes import widened, working_dtype
+from robcaps_capsules.fusion import stand_in
 from robcaps_capsules.products import SumOfProducts
+from robcaps_capsules.twins import twin_of
 from robcaps_core import Capsules, Routing, RoutingLayer
 
 
@@ -16,6 +19,8 @@ class MatrixRouting(Routing):
 
     `weight` is (parents, parent_size, child_size × children), so any weighted sum of votes is one matrix product.
     """
+
+    casts: dict[torch.dtype, Tensor] | None = None  # of the weight, which only a search twin keeps
 
     def __init__(self, layer: RoutingLayer, options: Any) -> None:
         super().__init__(layer, options)
@@ -27,7 +32,14 @@ class MatrixRouting(Routing):
     def operands(self, children: Capsules) -> tuple[Tensor, Tensor]:
         """The poses as (N, child_size, children) and the weight, both in the working precision."""
         dtype = working_dtype(self.weight)
-        return children.poses.transpose(1, 2).to(dtype).contiguous(), self.weight.to(dtype)
+        casts = {} if self.casts is None or self.weight.requires_grad else self.casts
+        if dtype not in casts:
+            casts[dtype] = self.weight.to(dtype)
+        return children.poses.transpose(1, 2).to(dtype).contiguous(), casts[dtype]
+
+    def for_search(self) -> "MatrixRouting":
+        """A twin that casts its frozen weight once."""
+        return twin_of(self, casts={})
 
     def mean_votes(self, children: Capsules) -> Tensor:
         return summed_votes(*self.operands(children)) / self.layer.children
@@ -40,7 +52,23 @@ def summed_votes(poses: Tensor, weight: Tensor) -> Tensor:
 
 def weighted_votes(couplings: Tensor, poses: Tensor, weight: Tensor) -> Tensor:
     """Σ_i c_ij û_ij = W_j (c_j ⊙ u), as (N, parents, parent_size). `couplings` is (parents, N, children)."""
-    return scaled_votes(scale_poses(couplings, poses), weight)
+    inputs = couplings.to(poses.dtype), poses, weight
+    sums = stand_in(blocks.WeightedVotes, _weighted, *inputs) if blocks.pay(poses, weight) else _weighted(*inputs)
+    return widened(sums).transpose(0, 1)
+
+
+def _weighted(couplings: Tensor, poses: Tensor, weight: Tensor) -> Tensor:
+    return scale_poses(couplings, poses).flatten(2) @ weight.transpose(1, 2)
+
+
+def agreement_with(parents: Tensor, poses: Tensor, weight: Tensor) -> Tensor:
+    """û_ij · v_j, as (parents, N, children). `parents` is (N, parents, parent_size)."""
+    inputs = parents.transpose(0, 1).to(weight.dtype).contiguous(), poses, weight
+    return stand_in(blocks.Agreement, _agreement, *inputs) if blocks.pay(poses, weight) else _agreement(*inputs)
+
+
+def _agreement(parents: Tensor, poses: Tensor, weight: Tensor) -> Tensor:
+    return agreement(expected_poses(parents.transpose(0, 1), poses, weight), poses)
 
 
 def scale_poses(couplings: Tensor, poses: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robcaps_capsules.squash import squash_map
+from robcaps_capsules.twins import frozen
 
 TYPES = 32
 
@@ -34,12 +35,12 @@ class FoldedConvCaps(nn.Module):
         with torch.no_grad(), torch.autocast(layer.weight.device.type, enabled=False):
             shift = norm(layer.weight.new_zeros(1, layer.in_channels, *sides))
             scale = norm(torch.ones_like(shift[..., :1, :1])) - shift[..., :1, :1]
-            self.weight = nn.Parameter(layer.weight * scale, requires_grad=False)
+            self.weight = frozen(layer.weight * scale)
             # A map and not a bias, because the padding is not shifted.
             self.offset = functional.conv2d(shift, layer.weight, None, self.stride, 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        sums = functional.conv2d(features, self.weight, None, self.stride, 1)
+        sums = functional.conv2d(features, self.weight, None, self.stride, 1, 1, 1)
         return squash_map(sums.add_(self.offset.to(sums.dtype)), self.size)
 
 

@@ -1,6 +1,5 @@
 """The DeepCaps network."""
 
-import copy
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +11,7 @@ from torch.nn import functional
 from robcaps_capsules.dtypes import working_dtype
 from robcaps_capsules.model import CapsuleModel
 from robcaps_capsules.squash import poses_of
+from robcaps_capsules.twins import twin_of
 from robcaps_core import Capsules, ModelSpec, Recipe, RoutingLayer, TrainingTask
 from robcaps_deepcaps import DeepCapsOptions
 from robcaps_deepcaps.cells import TYPES, Cell, FoldedConvCaps
@@ -56,12 +56,10 @@ class DeepCaps(CapsuleModel):
         maps = (self.routed_cell(third), third)
         return Capsules(torch.cat([poses_of(item, CHILD_SIZE).transpose(1, 2) for item in maps], 2).transpose(1, 2))
 
-    def for_search(self) -> "DeepCaps":
-        # Sharing every tensor makes the copy cheap, and it changes none of them.
-        twin = copy.deepcopy(self, {id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
-        first: Any = twin.cells[0]
-        first.entry, twin.stem_norm = FoldedConvCaps(self.stem_norm, first.entry, self.sides), nn.Identity()
-        return twin
+    def for_search(self) -> CapsuleModel:
+        first: Any = self.cells[0]
+        first = twin_of(first, entry=FoldedConvCaps(self.stem_norm, first.entry, self.sides))
+        return twin_of(super().for_search(), stem_norm=nn.Identity(), cells=nn.Sequential(first, *self.cells[1:]))
 
     def recipes(self, task: TrainingTask) -> Mapping[str, Recipe]:
         return recipes(task, self.sides)

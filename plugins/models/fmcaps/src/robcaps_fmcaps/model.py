@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from robcaps_capsules.dtypes import widened
 from robcaps_capsules.squash import squash
+from robcaps_capsules.twins import twin_of
 from robcaps_cnn.blocks import WIDTHS, PreActivationBlock, stages
 from robcaps_cnn.layers import Layers, convolution, in_sequence
 from robcaps_cnn.recipes import fast_recipe, sgd_recipe
 from robcaps_core import Capsules, Model, ModelSpec, Options, Recipe, RobcapsError, RoutingLayer, TrainingTask
+from robcaps_fmcaps.folding import without_entry_norms
 from robcaps_routing_fm.rule import FmAgreement
 
 TYPES = 4
@@ -48,6 +50,11 @@ class FmCaps(Model):
         # With n unit votes of mean m, a logit is n‖m‖² - 1: the scores already are the readout of the mean vote.
         scores = self(images)
         return scores.detach(), scores
+
+    def for_search(self) -> "FmCaps":
+        blocks = [layer for layer in self.backbone.modules() if isinstance(layer, PreActivationBlock)]
+        stem, *_, norm, relu, primary = self.backbone
+        return twin_of(self, backbone=nn.Sequential(stem, without_entry_norms(blocks), norm, relu, primary))
 
     def recipes(self, task: TrainingTask) -> Mapping[str, Recipe]:
         return {

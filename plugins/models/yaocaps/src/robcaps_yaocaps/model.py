@@ -9,12 +9,14 @@ from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
 from robcaps_capsules.dtypes import widened
+from robcaps_capsules.twins import twin_of
 from robcaps_cnn.layers import Readout, in_sequence
 from robcaps_cnn.recipes import fast_recipe, sgd_recipe
 from robcaps_core import Capsules, Model, ModelSpec, Recipe, RobcapsError, RoutingLayer, TrainingTask
 from robcaps_routing_inverted_attention.rule import InvertedAttention
 from robcaps_routing_inverted_attention.windowed import WINDOW, WindowedAttention
 from robcaps_yaocaps import YaoCapsOptions
+from robcaps_yaocaps.folding import FoldedEntry
 
 NARROW, WIDE = 64, 128
 TYPES = 32
@@ -46,6 +48,7 @@ class YaoCaps(Model):
         self.primary_norm = nn.LayerNorm(size)
         self.layers = nn.ModuleList([*(WindowedAttention(grid, dense[0].options, stride) for stride in (2, 1)), *dense])
         self.readout = Readout(size, 1)
+        self.entry: FoldedEntry | None = None  # a search twin's
 
     @property
     def classifier(self) -> InvertedAttention:
@@ -62,8 +65,11 @@ class YaoCaps(Model):
     def _route(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The children that the class layer's last pass read, and the class poses that it gave."""
         layers = cast(list[InvertedAttention], list(self.layers))
-        features = self.backbone(self.normalise(images)).permute(0, 2, 3, 1)
-        poses = [self.primary_norm(widened(features).unflatten(-1, (TYPES, -1)))]
+        features = self.backbone(self.normalise(images))
+        if self.entry is None:
+            poses = [self.primary_norm(widened(features.permute(0, 2, 3, 1)).unflatten(-1, (TYPES, -1)))]
+        else:
+            poses, layers = [self.entry(features)], layers[1:]
         for layer in layers:
             poses.append(layer.start(poses[-1]))
         # An update climbs one layer in each pass, so only the top `passes_left` layers can still reach the logits.
@@ -75,6 +81,12 @@ class YaoCaps(Model):
 
     def _logits(self, poses: Tensor) -> Tensor:
         return self.readout(poses.flatten(0, 1)).view(poses.shape[:2])
+
+    def for_search(self) -> "YaoCaps":
+        if self.classifier.options.iterations > len(self.layers):  # the first layer runs again, and reads its children
+            return self
+        primary, first = cast(nn.Conv2d, self.backbone[-1]), cast(WindowedAttention, self.layers[0])
+        return twin_of(self, backbone=self.backbone[:-1], entry=FoldedEntry(primary, self.primary_norm, first))
 
     def recipes(self, task: TrainingTask) -> Mapping[str, Recipe]:
         return {

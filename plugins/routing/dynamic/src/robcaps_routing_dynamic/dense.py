@@ -2,9 +2,18 @@
 
 from torch import Tensor
 
+from robcaps_capsules import blocks
 from robcaps_capsules.fusion import fused_by
 from robcaps_capsules.squash import squash
-from robcaps_capsules.votes import agreement, expected_poses, scale_poses, scaled_votes, summed_votes
+from robcaps_capsules.votes import (
+    agreement,
+    agreement_with,
+    expected_poses,
+    scale_poses,
+    scaled_votes,
+    summed_votes,
+    weighted_votes,
+)
 
 
 def route(poses: Tensor, weight: Tensor, bias: Tensor | None, iterations: int) -> Tensor:
@@ -16,10 +25,16 @@ def route(poses: Tensor, weight: Tensor, bias: Tensor | None, iterations: int) -
     parents = total = activate(summed_votes(poses, weight) / len(weight))
     for _ in range(iterations - 1):
         # Agreement is linear in the parent, so the logits so far are the agreement with the parents' running sum.
-        expected = expected_poses(total, poses, weight)
-        parents = activate(scaled_votes(coupled_poses(expected, poses), weight))
+        parents = activate(_agreeing_votes(total, poses, weight))
         total = total + parents
     return parents
+
+
+def _agreeing_votes(parents: Tensor, poses: Tensor, weight: Tensor) -> Tensor:
+    """Σ_i c_ij û_ij. A CPU takes a few parents at a time on either side of the softmax, and a kernel takes all."""
+    if blocks.pay(poses, weight):
+        return weighted_votes(agreement_with(parents, poses, weight).softmax(0), poses, weight)
+    return scaled_votes(coupled_poses(expected_poses(parents, poses, weight), poses), weight)
 
 
 @fused_by("robcaps_routing_dynamic.dense_triton")

@@ -18,5 +18,9 @@ def attending_rows(expected: Tensor, rows: Tensor) -> Tensor:
     parents, count, _, children = expected.shape
     side = rows.shape[1]
     agreement = SumOfProducts.apply(expected, rows.view(1, *expected.shape[1:]), (parents, count, 1, children))
-    couplings = (widened(agreement).squeeze(2) / side).softmax(0).repeat_interleave(side, 1)
-    return scale_poses(couplings, rows)
+    return scale_poses(row_couplings(widened(agreement).squeeze(2), side), rows)
+
+
+def row_couplings(agreement: Tensor, side: int) -> Tensor:
+    """From the agreement (parents, N, children) to each row's couplings (parents, N × side, children)."""
+    return (agreement / side).softmax(0)[:, :, None].expand(-1, -1, side, -1).flatten(1, 2)

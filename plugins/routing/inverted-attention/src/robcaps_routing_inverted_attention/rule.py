@@ -5,11 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from robcaps_capsules.dtypes import working_dtype
-from robcaps_capsules.votes import scaled_votes, summed_votes
+from robcaps_capsules import blocks
+from robcaps_capsules.dtypes import widened, working_dtype
+from robcaps_capsules.votes import agreement_with, scaled_votes, summed_votes, weighted_votes
 from robcaps_core import Capsules, RobcapsError, Routing, RoutingLayer
 from robcaps_routing_inverted_attention import InvertedAttentionOptions
-from robcaps_routing_inverted_attention.attention import attending_rows
+from robcaps_routing_inverted_attention.attention import attending_rows, row_couplings
 
 
 class InvertedAttention(Routing):
@@ -48,6 +49,10 @@ class InvertedAttention(Routing):
         """A later pass, in which each child attends to the parents that agree with its votes."""
         rows, weight = self._operands(children)
         parent_rows = parents.transpose(0, 1).reshape(len(weight), -1, self.side).to(weight.dtype)
+        if blocks.pay(rows, weight):
+            by_row = agreement_with(parent_rows.transpose(0, 1), rows, weight)
+            couplings = row_couplings(widened(by_row).unflatten(1, (-1, self.side)).sum(2), self.side)
+            return self.norm(self._as_poses(weighted_votes(couplings, rows, weight)))
         expected = (parent_rows @ weight).view(len(weight), len(parents), self.side**2, self.layer.children)
         return self.norm(self._as_poses(scaled_votes(attending_rows(expected, rows), weight)))
 

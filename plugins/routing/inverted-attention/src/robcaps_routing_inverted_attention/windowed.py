@@ -24,12 +24,15 @@ class WindowedAttention(InvertedAttention):
         super().__init__(replace(layer, children=layer.children * WINDOW**2), options)
         self.stride = stride
 
+    def kernel(self) -> Tensor:
+        """The convolution that sums the votes of one row of the poses, from (side, types) to (parents, side)."""
+        return self.weight.view(self.layer.parents * self.side, -1, WINDOW, WINDOW)
+
     def start(self, children: Tensor) -> Tensor:
         # With equal couplings the sums are one convolution, and no window is copied.
         rows = children.unflatten(-1, (self.side, self.side)).permute(0, 4, 1, 2, 5, 3)
         rows = rows.to(working_dtype(self.weight), memory_format=torch.contiguous_format, copy=True)
-        kernel = self.weight.view(self.layer.parents * self.side, -1, WINDOW, WINDOW)
-        sums = functional.conv2d(rows.flatten(4).flatten(0, 1).permute(0, 3, 1, 2), kernel, stride=self.stride)
+        sums = functional.conv2d(rows.flatten(4).flatten(0, 1).permute(0, 3, 1, 2), self.kernel(), stride=self.stride)
         poses = self._as_poses(sums.permute(0, 2, 3, 1).unflatten(-1, (-1, self.side)))
         return self.norm(widened(poses) / self.layer.parents)
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from robcaps_capsules.dtypes import widened
-from robcaps_capsules.votes import MatrixRouting, agreement, expected_poses, summed_votes, weighted_votes
+from robcaps_capsules.votes import MatrixRouting, agreement_with, summed_votes, weighted_votes
 from robcaps_core import Capsules, Options, RoutingLayer
 from robcaps_routing_self_attention.squash import exponential_squash
 
@@ -23,6 +23,6 @@ class SelfAttention(MatrixRouting):
         poses, weight = self.operands(children)
         # Σ_k û_ij · û_kj = u_i · W_ijᵀ (Σ_k û_kj)
         totals = summed_votes(poses, weight) / math.sqrt(self.layer.parent_size)
-        logits = agreement(expected_poses(totals, poses, weight), poses)
+        logits = agreement_with(totals, poses, weight)
         sums = weighted_votes(widened(logits).softmax(0) + self.priors, poses, weight)
         return Capsules(exponential_squash(sums if self.bias is None else sums + self.bias))

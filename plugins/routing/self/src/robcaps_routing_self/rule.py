@@ -1,9 +1,10 @@
 """The `self` rule, as a module."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from robcaps_capsules.dtypes import widened
+from robcaps_capsules.products import SumOfProducts
 from robcaps_capsules.votes import MatrixRouting
 from robcaps_core import Capsules, Options, RoutingLayer
 from robcaps_routing_self.operators import self_routing
@@ -22,5 +23,13 @@ class SelfRouting(MatrixRouting):
 
     def forward(self, children: Capsules) -> Capsules:
         poses, weight = self.operands(children)
-        activations = widened(children.presence())
+        activations = _lengths(children.poses) if children.activations is None else widened(children.activations)
         return Capsules(*self_routing(poses, activations, weight, self.router.to(poses.dtype), self.router_bias))
+
+
+def _lengths(poses: Tensor) -> Tensor:
+    """`norm` along the last axis, which on a CPU is ten times slower when the children are adjacent in memory."""
+    columns = widened(poses.transpose(1, 2))
+    squares = SumOfProducts.apply(columns, columns, (len(poses), 1, poses.shape[1])).squeeze(1)
+    is_zero = squares == 0  # where the root's slope is infinite
+    return squares.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0)
