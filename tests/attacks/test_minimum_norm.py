@@ -207,6 +207,13 @@ def test_a_fixed_c_fails_below_its_threshold_and_a_search_recovers():
     assert run(c=c, searches=3).success.all()
 
 
+def test_further_searches_are_spent_on_request():
+    run = functools.partial(robcaps.evaluate, trained_cnn(), some_digits(8), "cw", precision="float32")
+    usual, longer = run(), run(searches=3)
+    assert usual.provenance["passes"]["gradient"] < 0.8 * longer.provenance["passes"]["gradient"]
+    assert numpy.median(usual.records.distance / longer.records.distance) == pytest.approx(1.01, abs=0.012)
+
+
 def test_the_papers_few_steps_are_flagged():
     run = functools.partial(robcaps.evaluate, trained_cnn(), some_digits(4), "cw", steps=5, targeted=True)
     assert any(flag.startswith("few-steps") for flag in run(adaptive=False).flags)
@@ -314,6 +321,7 @@ def test_a_sample_does_not_depend_on_its_companions(name):
         ("ddn", {"rivals": 3, "adaptive": False}, "Drop rivals"),
         ("ddn", {"lengths": "log"}, "returns logits"),
         ("ddn", {"confidence": 1}, "confidence"),
+        ("cw", {"least_gain": 0.1, "adaptive": False}, "Drop least_gain"),
         ("cw", {"steps": 0}, "at least 1"),
         ("cw", {"votes": True}, "has no votes"),
     ],

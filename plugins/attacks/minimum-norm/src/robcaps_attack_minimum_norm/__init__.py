@@ -44,7 +44,7 @@ class RadiusOptions(MinimumNormOptions):
 @dataclass(frozen=True)
 class CarliniWagnerOptions(MinimumNormOptions):
     steps: int | None = option(
-        None, "Adam steps for each value of c. By default 20, or 1000 if not adaptive.", minimum=1, maximum=_MOST_STEPS
+        None, "Adam steps for each value of c. By default 36, or 1000 if not adaptive.", minimum=1, maximum=_MOST_STEPS
     )
     searches: int | None = option(
         None, "Values of c to try; 1 keeps c fixed. By default 3, or 9 if not adaptive.", minimum=1, maximum=30
@@ -54,6 +54,13 @@ class CarliniWagnerOptions(MinimumNormOptions):
         "The first weight of the margin. By default each sample's own, or 0.001 if not adaptive.",
         minimum=1e-12,
         maximum=1e10,
+    )
+    least_gain: float | None = option(
+        None,
+        "The share of its distance that a search must save a sample to earn it another. By default 0.3, or 0.01 once "
+        "steps, searches or c is given.",
+        minimum=0,
+        maximum=1,
     )
     confidence: float = option(0.0, "The lead that the wrong class must reach, in logits or capsule length.", minimum=0)
     step_size: float | None = option(

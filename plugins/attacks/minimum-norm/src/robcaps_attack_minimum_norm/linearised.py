@@ -78,9 +78,10 @@ class Walk:
 
 
 def _follow_rivals(search: Search, rows: Tensor, current: Tensor, rivals: Tensor) -> Probe:
-    """Each rival's lead, (N, M), and its gradient. A few images go in once for each rival, to share a backward pass."""
+    """Each rival's lead, (N, M), and its gradient."""
     trial, shape = search.trial, rivals.shape
-    copies = shape[1] if current.numel() * shape[1] <= _SMALL_PASS else 1
+    # A copy of the image for each rival takes one backward call, which suits a small job, and a GPU's graphs.
+    copies = shape[1] if current.is_cuda or current.numel() * shape[1] <= _SMALL_PASS else 1
     if copies > 1:
         rows, current = (item.repeat_interleave(copies, 0) for item in (rows, current))
         rivals = rivals.reshape(-1, 1)
@@ -89,8 +90,8 @@ def _follow_rivals(search: Search, rows: Tensor, current: Tensor, rivals: Tensor
     def leads(scores: Tensor, batch: slice) -> Tensor:
         scores = search.attack.scaled(scores)
         if trial.targets is not None:
-            return search.lead(rows[batch], scores)[:, None]
-        return scores.gather(1, rivals[batch]) - scores.gather(1, labels[batch]) - search.confidence
+            return search.lead(rows[batch], scores)
+        return (scores.gather(1, rivals[batch]) - scores.gather(1, labels[batch]) - search.confidence).squeeze(1)
 
     values, gradients, looks_fooled, scores = trial.follow(rows, current, leads, votes=search.attack.options.votes)
     gradients = gradients.reshape(*shape, *current.shape[1:])

@@ -19,7 +19,7 @@ AnyOptions = TypeVar("AnyOptions", bound=MinimumNormOptions)
 _RIVALS = 9
 _START = Walk(steps=30, overshoot=0.05, ramp=4, shortlists=(2, 2, 1))
 _START_TOLERANCE = 0.01
-_USUAL_EXTRA_PASSES = 10  # for the start and the finish
+_USUAL_EXTRA_PASSES = 20  # for the start and the finish
 
 
 class Minimiser(GradientAttack[AnyOptions]):

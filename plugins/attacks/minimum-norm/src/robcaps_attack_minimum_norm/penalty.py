@@ -11,6 +11,7 @@ from robcaps_attack_minimum_norm.cohort import Cohort
 from robcaps_attack_minimum_norm.geometry import STEPS_BETWEEN_TESTS, TINY, is_aligned, size, usable
 from robcaps_attack_minimum_norm.minimiser import Minimiser
 from robcaps_attack_minimum_norm.search import Search
+from robcaps_core import RobcapsError
 from robcaps_core.evaluation.balls import per_sample
 from robcaps_core.evaluation.pacing import cosine
 from robcaps_core.evaluation.trial import Probe
@@ -18,11 +19,10 @@ from robcaps_core.evaluation.trial import Probe
 _BETAS = (0.9, 0.999)
 _INSIDE = 1 - 1e-6  # keeps atanh finite on black and white
 _LARGEST_C = 1e10
-_SURPLUS = 2.0  # of the first c over the least that holds a linear model's example on the boundary
-_WORTHWHILE_GAIN = 0.01  # of a search, in distance
+_SURPLUS = 1.4  # of the first c over the least that holds a linear model's example on the boundary
 _FEWEST_TRUSTED_STEPS = 100
 _COOLING = 0.5  # of the rate, from one search to the next
-_LAST_RATE = 0.1  # as a share of the first
+_LAST_RATE = 0.07  # as a share of the first
 
 
 class CarliniWagner(Minimiser[CarliniWagnerOptions]):
@@ -34,10 +34,16 @@ class CarliniWagner(Minimiser[CarliniWagnerOptions]):
         super().__init__(options)
         self.confidence, self._searches = options.confidence, self.options.searches or 1
         self.passes += self.steps * (self._searches - 1)
+        if options.least_gain is not None and not (options.adaptive and options.early_stop):
+            reason = "early_stop=false" if options.adaptive else "adaptive=false"
+            raise RobcapsError(f"With {reason}, cw runs every search. Drop least_gain.")
 
     def defaults(self, options: CarliniWagnerOptions) -> Mapping[str, float | None]:
         if options.adaptive:
-            return {"steps": 20, "searches": 3, "step_size": 0.4}
+            # At the defaults one search converges, unless its start was far off.
+            is_usual = options.steps is None and options.searches is None and options.c is None
+            least_gain = (0.3 if is_usual else 0.01) if options.early_stop else None
+            return {"steps": 36, "searches": 3, "step_size": 0.4, "least_gain": least_gain}
         return {"steps": 1000, "searches": 9, "step_size": 0.01, "c": 1e-3}
 
     def flags(self, budgets: Sequence[float]) -> list[str]:
@@ -62,8 +68,8 @@ class CarliniWagner(Minimiser[CarliniWagnerOptions]):
                     enough = self._minimise_in_tanh_space(search, cohort, c, rate)[rows]
             low, high = torch.where(enough, low, c), torch.where(enough, c, high)
             c = torch.where(high.isfinite(), (low + high) / 2, (c * 10).clamp_max(_LARGEST_C))
-            if adaptive and search.may_stop:
-                going = (~enough | (search.cost[rows] < before * (1 - _WORTHWHILE_GAIN))).nonzero()[:, 0]
+            if self.options.least_gain is not None and search.may_stop:
+                going = (~enough | (search.cost[rows] < before * (1 - self.options.least_gain))).nonzero()[:, 0]
                 rows, c, low, high = (item[going] for item in (rows, c, low, high))
             if not len(rows):
                 return
