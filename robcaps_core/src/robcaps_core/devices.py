@@ -38,6 +38,11 @@ def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
     return max(4, min(1024, pixels // math.prod(shape[-2:]) // 8 * 8))
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """A CPU's allocator reports it as a plain `RuntimeError`."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators that models draw from, and give them back as they were."""

@@ -1,5 +1,6 @@
 """Fast arithmetic for searching and training, and exact arithmetic for verdicts."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -16,6 +17,8 @@ _kernels_allowed: ContextVar[bool] = ContextVar("kernels_allowed", default=True)
 
 # Below these weight counts a layer is bound by memory, and the casts cost more than they save.
 _WORTH_LOWERING: dict[Callable[..., Any], int] = {functional.conv2d: 2**11, functional.linear: 2**17}
+_RECTIFIERS = {functional.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
+_SMALL_MAP = 2**13
 
 
 def kernels_allowed() -> bool:
@@ -46,6 +49,7 @@ def exact(device: torch.device) -> Iterator[None]:
         _kernels_allowed.reset(token)
 
 
+@functools.cache
 def bfloat16_is_faster(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulated, it is slower than float32."""
     if device.type == "cuda":
@@ -53,51 +57,72 @@ def bfloat16_is_faster(device: torch.device) -> bool:
     return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
+def is_frozen(tensor: Tensor | None) -> bool:
+    """Whether it is sure to hold the same values on the next pass, as only a parameter is."""
+    return tensor is None or (isinstance(tensor, torch.nn.Parameter) and not tensor.requires_grad)
+
+
 class MixedPrecision(TorchFunctionMode):
-    """Runs a model's heavy layers in bfloat16, and its first and light layers in float32.
+    """Runs a model's heavy layers in bfloat16 if it `lowers`, and its first and light layers in float32.
 
     bfloat16 rounds a bright pixel to 1/256, as much as a whole budget, so the first layer never uses it.
     Frozen weights are cast once and kept for as long as this object lives.
     """
 
-    def __init__(self, device: torch.device, *, channels_last: bool = True) -> None:
+    def __init__(self, device: torch.device, *, channels_last: bool = True, lowers: bool = True) -> None:
         super().__init__()
-        self._device_type = device.type
-        self._channels_last = channels_last
-        self._frozen: dict[int, tuple[Tensor, Tensor]] = {}
+        self._device_type, self._channels_last, self._lowers = device.type, channels_last, lowers
+        self._frozen: dict[tuple[int, torch.dtype], tuple[Tensor, Tensor]] = {}
         self._first_layer_ran = False
         self.lowered_any = False
 
     @contextmanager
     def forward_pass(self) -> Iterator[None]:
         self._first_layer_ran = False
-        with torch.autocast(self._device_type, torch.bfloat16), self:
+        with torch.autocast(self._device_type, torch.bfloat16, self._lowers), self:
             yield
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func not in _WORTH_LOWERING or len(args) < 2 or not torch.is_autocast_enabled(self._device_type):
+        if func in _RECTIFIERS and self._device_type == "cpu":
+            return _with_gradient_in_its_layout(func(*args, **kwargs))
+        if func not in _WORTH_LOWERING or len(args) < 2:
             return func(*args, **kwargs)
         inputs, weight, *rest = args
+        if not torch.is_autocast_enabled(self._device_type):
+            return self._layer(func, weight.dtype, args, kwargs)
         if self._first_layer_ran and weight.numel() >= _WORTH_LOWERING[func]:
             self.lowered_any = True
-            return func(inputs, self._lowered(weight), *rest, **kwargs)
+            return self._layer(func, torch.bfloat16, args, kwargs)
         self._first_layer_ran = True
         with torch.autocast(self._device_type, enabled=False):
             layer = image_convolution if func is functional.conv2d and not kwargs else func
-            return layer(inputs.to(weight.dtype), self._laid_out(weight, weight.dtype), *rest, **kwargs)
+            return self._layer(layer, weight.dtype, (inputs.to(weight.dtype), weight, *rest), kwargs)
 
-    def _lowered(self, weight: Tensor) -> Tensor:
-        # Only a parameter is sure to hold the same values on the next pass.
-        if weight.requires_grad or not isinstance(weight, torch.nn.Parameter):
-            return self._laid_out(weight, torch.bfloat16)
-        if id(weight) not in self._frozen:
-            self._frozen[id(weight)] = (weight, self._laid_out(weight, torch.bfloat16))
-        return self._frozen[id(weight)][1]
+    def _layer(
+        self, func: Callable[..., Any], dtype: torch.dtype, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Tensor:
+        inputs, weight, *rest = args
+        if not is_frozen(weight):
+            return func(inputs, self._laid_out(weight, dtype), *rest, **kwargs)
+        if (key := (id(weight), dtype)) not in self._frozen:
+            self._frozen[key] = (weight, self._laid_out(weight, dtype))
+        return func(inputs, self._frozen[key][1], *rest, **kwargs)
 
     def _laid_out(self, weight: Tensor, dtype: torch.dtype) -> Tensor:
         if self._channels_last and weight.dim() == 4:
             return weight.to(dtype, memory_format=torch.channels_last)
         return weight.to(dtype)
+
+
+def _with_gradient_in_its_layout(features: Tensor) -> Tensor:
+    """Pooling hands back a channels-first gradient, which a skip carries on down. Mixed layouts are 30 times slower."""
+    if features.requires_grad and features.dim() == 4 and features.stride(1) == 1 and features.numel() > _SMALL_MAP:
+        features.register_hook(_channels_last)
+    return features
+
+
+def _channels_last(gradient: Tensor | None) -> Tensor | None:
+    return gradient if gradient is None else gradient.contiguous(memory_format=torch.channels_last)

@@ -36,6 +36,10 @@ class Ball(ThreatModel):
     def draw(self, generator: numpy.random.Generator, shape: Sequence[int]) -> Tensor:
         """One random perturbation inside the ball of radius 1."""
 
+    def step(self, images: Tensor, current: Tensor, gradient: Tensor, sizes: Tensor, budgets: Tensor) -> Tensor:
+        """Take the steepest step of each size from `current`, and project."""
+        return self.project(images, torch.addcmul(current, per_sample(sizes), self.steepest(gradient)), budgets)
+
 
 def named_ball(norm: str) -> Ball:
     ball = registry().create("threat", norm)
@@ -58,7 +62,7 @@ class LinfBall(Ball):
 
     def project(self, images: Tensor, candidates: Tensor, budgets: Tensor) -> Tensor:
         radius = per_sample(budgets.to(images.dtype))
-        return (images + (candidates - images).clamp(-radius, radius)).clamp(0, 1)
+        return (images + (candidates - images).clamp(-radius, radius)).clamp_(0, 1)
 
     def draw(self, generator: numpy.random.Generator, shape: Sequence[int]) -> Tensor:
         return torch.from_numpy(generator.random(shape, dtype=numpy.float32)) * 2 - 1
@@ -88,11 +92,13 @@ class L2Ball(Ball):
     def steepest(self, gradient: Tensor) -> Tensor:
         return (gradient / per_sample(_lengths(gradient).clamp_min(1e-300))).to(gradient.dtype)
 
+    def radii(self, budgets: Tensor, images: Tensor) -> Tensor:
+        """Rounding errors add up over the pixels, so a projection aims inside by their largest possible length."""
+        return (budgets - _PIXEL_ROUNDING / 4 * math.sqrt(math.prod(images.shape[1:]))).clamp_min(0)
+
     def project(self, images: Tensor, candidates: Tensor, budgets: Tensor) -> Tensor:
         perturbation = candidates - images
-        # Rounding errors add up over the pixels, so aim inside by their largest possible length.
-        radius = (budgets - _PIXEL_ROUNDING / 4 * math.sqrt(images[0].numel())).clamp_min(0)
-        shrink = (radius / _lengths(perturbation).clamp_min(1e-300)).clamp_max(1)
+        shrink = (self.radii(budgets, images) / _lengths(perturbation).clamp_min(1e-300)).clamp_max(1)
         return (images + perturbation * per_sample(shrink.to(images.dtype))).clamp(0, 1)
 
     def draw(self, generator: numpy.random.Generator, shape: Sequence[int]) -> Tensor:

@@ -55,7 +55,8 @@ class CrossEntropy(Objective):
         classes = labels if targets is None else targets
         loss = functional.cross_entropy(scores, classes, reduction="none")
         # Once the probability rounds to 1 the gradient is wrong, and then zero. The log-odds have the same
-        # direction in exact arithmetic and never saturate, so they take over there.
-        own, others = split_scores(scores, classes)
-        loss = torch.where(loss > 0, loss, others.logsumexp(1) - own)
+        # direction in exact arithmetic and never saturate, so they take over there. Only a CPU can look for free.
+        if not (loss.is_cpu and loss.all()):
+            own, others = split_scores(scores, classes)
+            loss = torch.where(loss > 0, loss, others.logsumexp(1) - own)
         return loss if targets is None else -loss

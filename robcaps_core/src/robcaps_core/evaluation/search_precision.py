@@ -1,49 +1,82 @@
-"""Deciding whether an attack may search in bfloat16."""
+"""Choosing how an attack's passes are computed: with prepared layers, and in bfloat16 where that is no weaker."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from robcaps_core.errors import RobcapsError
+from robcaps_core.evaluation.frozen_layers import FrozenLayers, Survey
 from robcaps_core.evaluation.victim import Victim
 from robcaps_core.interfaces.attack import Attack
-from robcaps_core.precision import MixedPrecision, bfloat16_is_faster
+from robcaps_core.precision import MixedPrecision, bfloat16_is_faster, without_tf32
 
 CHECKED_IMAGES = 16
-_FEWEST_PASSES = 40 * CHECKED_IMAGES  # a shorter job would not repay the check
+# Shorter jobs would not repay the work.
+_FEWEST_PASSES_TO_PREPARE = 32
+_FEWEST_PASSES_TO_LOWER = 40 * CHECKED_IMAGES
+_FEWEST_VALUES = 2**18  # in a smaller pass, looking at each call costs more than it saves
 _KEPT_PROGRESS = 0.98
+_CACHED_VALUES = 2**22  # what a batch's pass may compute and still stay near a CPU's cache
 
 
 def choose_precision(victim: Victim, attack: Attack[Any], images: Tensor, labels: Tensor, samples: int) -> str:
-    """Set the victim's search precision, judging by these few of the job's `samples`, and name it."""
-    wanted = attack.options.precision
+    """Set up the victim's search, judging by these few of the job's `samples`, and name its precision."""
+    wanted, passes = attack.options.precision, attack.passes * samples
+    victim.mixed_precision = victim.float32_layers = None
+    survey = _prepare_layers(victim, images[:2], samples) if passes >= _FEWEST_PASSES_TO_PREPARE else None
     if wanted == "bfloat16":
-        if not _find_layout(victim, images):
+        if not _lower(victim, survey, images):
             raise RobcapsError("This model does not run under bfloat16 autocast. Set precision=float32.")
         return wanted
-    worthwhile = attack.passes > 1 and attack.passes * samples >= _FEWEST_PASSES and bfloat16_is_faster(victim.device)
+    worthwhile = attack.passes > 1 and passes >= _FEWEST_PASSES_TO_LOWER and bfloat16_is_faster(victim.device)
     if wanted == "auto" and worthwhile and attack.may_round and not victim.is_random:
         follows_gradient = "gradients" in attack.needs
         measure, agrees = (_gradient, _keeps_progress) if follows_gradient else (_scores, _keeps_scores)
         precise = measure(victim, attack, images, labels)
-        lowers = _find_layout(victim, images) and victim.mixed_precision and victim.mixed_precision.lowered_any
-        if lowers and agrees(precise, measure(victim, attack, images, labels)):
+        lowered = _lower(victim, survey, images)
+        if lowered and lowered.lowered_any and agrees(precise, measure(victim, attack, images, labels)):
             return "bfloat16"
     victim.mixed_precision = None
     return "float32"
 
 
-def _find_layout(victim: Victim, images: Tensor) -> bool:
-    # Channels-last is the faster layout, but a model that flattens with `view` cannot take it.
+def _prepare_layers(victim: Victim, images: Tensor, samples: int) -> Survey | None:
+    """Search through `FrozenLayers` if that gives the same scores, and size the batch. Returns the survey if so."""
+    # A compiled model would be compiled again for each way of running it.
+    if victim.is_random or any(hasattr(module, "_orig_mod") for module in victim.model.modules()):
+        return None
+    twin, survey = victim.twin, Survey()
+    with suppress(RuntimeError, TypeError):
+        with torch.no_grad(), without_tf32(victim.device), victim.searching(), survey:
+            expected = twin(images.clone()).float()
+        victim.passes["forward"] += len(images)
+        values = max(1, survey.values // len(images))
+        victim.grow_batches(_CACHED_VALUES // values)
+        if values * samples < _FEWEST_VALUES:
+            return None
+        # Channels-last is the faster layout, but a model that flattens with `view` cannot take it.
+        for channels_last in (True, False):
+            victim.float32_layers = FrozenLayers(victim.device, survey, channels_last=channels_last, lowers=False)
+            with suppress(RuntimeError):
+                if (victim.scores(images) - expected).abs().max() <= 1e-3 * expected.abs().max():
+                    return survey
+    victim.float32_layers = None
+    return None
+
+
+def _lower(victim: Victim, survey: Survey | None, images: Tensor) -> MixedPrecision | None:
     for channels_last in (True, False):
-        victim.mixed_precision = MixedPrecision(victim.device, channels_last=channels_last)
-        try:
+        victim.mixed_precision = (
+            FrozenLayers(victim.device, survey, channels_last=channels_last, lowers=True)
+            if survey
+            else MixedPrecision(victim.device, channels_last=channels_last)
+        )
+        with suppress(RuntimeError, TypeError):
             victim.scores(images)
-        except (RuntimeError, TypeError):
-            continue
-        return True
-    return False
+            return victim.mixed_precision
+    return None
 
 
 def _scores(victim: Victim, attack: Attack[Any], images: Tensor, labels: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from robcaps_core.errors import PluginError
 from robcaps_core.evaluation.evasion import Goal, spread_of
-from robcaps_core.evaluation.objectives import margin
+from robcaps_core.evaluation.ladder import Ladder
+from robcaps_core.evaluation.objectives import comparable, margin
 from robcaps_core.evaluation.victim import BatchObjective, Victim
 from robcaps_core.interfaces.attack import Attack, GradientAttack
 from robcaps_core.interfaces.model import as_logits, is_success
@@ -55,7 +56,6 @@ class Trial:
     ) -> None:
         self.images, self.labels, self.targets = samples.images, samples.labels, samples.targets
         self.budgets = budgets.to(victim.device, torch.float64, copy=True)
-        self._ladder = None if ladder is None else ladder.to(self.budgets)
         self.runs = len(budgets)
         self.threat = attack.threat
         self.is_random, self.classes = victim.is_random, victim.classes
@@ -76,9 +76,11 @@ class Trial:
         self.notes: dict[str, Tensor] = {}
         self.distance = torch.full_like(self.budgets, math.inf)
         self.closest_call = torch.full_like(self.budgets, -math.inf)
-        self.had_gradient = torch.zeros_like(self.standing)
-        self.had_bad_gradient = torch.zeros_like(self.standing)
-        self._unjudged: dict[int, Tensor] = {}
+        self.gradient_sizes = torch.zeros_like(self.budgets)  # summed over the present run
+        self.cut_short = torch.zeros_like(self.standing)  # the present run was given up before its last step
+        self._ladder = Ladder(self, ladder) if ladder is not None and self.stops_early else None
+        self._unjudged: Tensor | None = None
+        self._has_unjudged = torch.zeros_like(self.standing)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -87,6 +89,19 @@ class Trial:
     def success(self) -> Tensor:
         """Which samples have a verified example, at any budget."""
         return self.distance.isfinite()
+
+    @property
+    def had_gradient(self) -> Tensor:
+        return self.gradient_sizes != 0
+
+    @property
+    def had_bad_gradient(self) -> Tensor:
+        return ~self.gradient_sizes.isfinite()
+
+    @property
+    def in_sweep(self) -> bool:
+        """Whether samples move between budgets. The sweep then audits the runs that the attack marks `cut_short`."""
+        return self._ladder is not None
 
     def open_rows(self) -> Tensor:
         """The samples that are still to be attacked."""
@@ -105,10 +120,9 @@ class Trial:
 
     def probe(self, rows: Tensor, candidates: Tensor, attack: GradientAttack[Any]) -> Probe:
         """The attack's objective and its gradient."""
-        goal = self._goal.part(rows)
 
         def objective(scores: Tensor, batch: slice) -> Tensor:
-            return attack.objective(scores, *goal.part(batch)[:2])
+            return attack.objective(scores, *self._goal.part(rows[batch])[:2])
 
         return self.follow(rows, candidates, objective, votes=attack.options.votes)
 
@@ -116,14 +130,16 @@ class Trial:
         """Any objective and its gradient. Entries that are not finite become zero, and are flagged."""
         self._count_pass()
         scores, values, gradient = self._victim.gradients(candidates, objective, votes=votes, goal=self._to_evade(rows))
-        self.had_bad_gradient[rows[~gradient.flatten(1).sum(1).isfinite()]] = True
-        gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
-        self.had_gradient[rows[gradient.flatten(1).any(1)]] = True
-        return Probe(values, gradient, self.reaches_goal(rows, scores), scores)
+        self.gradient_sizes.index_add_(0, rows, gradient.flatten(1).abs().sum(1).double())
+        return Probe(values, gradient.nan_to_num(0.0, 0.0, 0.0), self.reaches_goal(rows, scores), scores)
 
     def margin(self, rows: Tensor, scores: Tensor) -> Tensor:
         """How far these scores are past the goal: negative until it is reached."""
         return margin(scores, *self._goal.part(rows)[:2])
+
+    def progress(self, rows: Tensor, probe: Probe) -> Tensor:
+        """A probe's margin, on a scale that does not saturate."""
+        return self.margin(rows, comparable(probe.scores, self._victim.model.scores_are))
 
     def reaches_goal(self, rows: Tensor, scores: Tensor) -> Tensor:
         """Whether these scores leave the label or, in a targeted trial, pick the target."""
@@ -136,25 +152,24 @@ class Trial:
             return ~self.standing[rows]
         # The attack goes on regardless, so these are judged only if its later candidates fail.
         if not self.is_random:
-            for row, candidate in zip(rows[looks_fooled].tolist(), candidates[looks_fooled], strict=True):
-                self._unjudged[row] = candidate.clone()
+            if self._unjudged is None:
+                self._unjudged = candidates.new_zeros(len(self), *candidates.shape[1:])
+            taken = looks_fooled.view(-1, *[1] * (candidates.dim() - 1))
+            self._unjudged[rows] = torch.where(taken, candidates.detach(), self._unjudged[rows])
+            self._has_unjudged[rows] |= looks_fooled
         return torch.zeros_like(looks_fooled)
 
-    def lower(self, rows: Tensor) -> Tensor:
-        """In a sweep, move the fooled among `rows` to their next smaller budget, and return the mask of those moved.
+    def lower(self, rows: Tensor, needed: Tensor | None = None) -> Tensor:
+        """In a sweep, move the fooled among `rows` to a smaller budget, and return the mask of those moved.
 
         An attack that calls this starts them afresh, which keeps its batch full. Otherwise the sweep does it later.
+        Given the budgets that they seem to have `needed`, it skips the larger ones; the attack then calls `climb` too.
         """
-        if self._ladder is None or not self.stops_early:
-            return torch.zeros_like(self.standing[rows])
-        unsettled = (~self.threat.allows(self.distance[rows, None], self._ladder)).sum(1)
-        moved = ~self.standing[rows] & (unsettled > 0)
-        rows = rows[moved]
-        self.budgets[rows] = self._ladder[unsettled[moved] - 1]
-        self.standing[rows], self.closest_call[rows] = True, -math.inf
-        self.had_gradient[rows] = self.had_bad_gradient[rows] = False
-        self.runs += len(rows)
-        return moved
+        return self._ladder.lower(rows, needed) if self._ladder else torch.zeros_like(self.standing[rows])
+
+    def climb(self, rows: Tensor, last_tries: Tensor) -> Tensor:
+        """Move the survivors among `rows`, whose runs have ended, up to a skipped budget. Returns their mask."""
+        return self._ladder.climb(rows, last_tries) if self._ladder else torch.zeros_like(self.standing[rows])
 
     def run(self) -> None:
         """Run the attack and judge what it returns."""
@@ -163,8 +178,11 @@ class Trial:
             raise PluginError(f"{type(self._attack).__name__}.run must return one candidate for each sample.")
         rows = self.open_rows()
         self.verify(rows, candidates[rows])
-        if earlier := [row for row in self.standing.nonzero()[:, 0].tolist() if row in self._unjudged]:
-            self.verify(rows.new_tensor(earlier), torch.stack([self._unjudged[row] for row in earlier]))
+        if self._unjudged is not None:
+            rows = (self.standing & self._has_unjudged).nonzero()[:, 0]
+            self.verify(rows, self._unjudged[rows])
+        if self._ladder:
+            self._ladder.finish()
         self._advance(len(self) * max(0.0, 1 - self._passes / self._expected_passes))
 
     def verify(self, rows: Tensor, candidates: Tensor) -> None:

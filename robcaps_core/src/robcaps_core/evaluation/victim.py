@@ -10,10 +10,11 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from robcaps_core.devices import DeviceLike, choose_device, default_batch_size, derived_seed, seeded
+from robcaps_core.devices import DeviceLike, choose_device, default_batch_size, derived_seed, is_out_of_memory, seeded
 from robcaps_core.errors import NoGradientError, RobcapsError, first_line
 from robcaps_core.evaluation.borrowing import borrowed
 from robcaps_core.evaluation.evasion import Goal, evasive_outputs
+from robcaps_core.evaluation.graphs import Replayed
 from robcaps_core.interfaces.dataset import Split
 from robcaps_core.interfaces.model import REJECTED, Model, as_logits
 from robcaps_core.models.wrapper import Wrapper, wrap
@@ -21,6 +22,7 @@ from robcaps_core.precision import MixedPrecision, exact, without_tf32
 
 T = TypeVar("T")
 
+_MOST_GROWTH = 8
 _REPEATS = 8  # a coin that is tossed once for a whole batch, as for a random flip, often falls the same way twice
 
 # Takes a batch's scores, and the batch's place among all the images, to one value per image, (N,), or several, (N, M).
@@ -41,13 +43,16 @@ class Victim:
         self.device = examples.device
         self.passes: Counter[str] = Counter()
         self.mixed_precision: MixedPrecision | None = None
+        self.float32_layers: MixedPrecision | None = None
+        self.largest_batch = batch_size
+        self.graphs: dict[object, Replayed] | None = None  # by what they were captured from; None for no graphs
         self.draws = 1
         self.heeds_alarms = model.rejects  # off while an attack is to be unaware of the model's detector
         try:
             self._examine(examples)
-        except torch.OutOfMemoryError:
-            raise
         except (RuntimeError, ValueError, TypeError, AssertionError, IndexError) as error:
+            if is_out_of_memory(error):
+                raise
             shape = "×".join(map(str, examples.shape[1:]))
             raise RobcapsError(f"The model fails on float32 images of {shape} ({first_line(error)}).") from error
 
@@ -77,6 +82,15 @@ class Victim:
             yield
         finally:
             self.mixed_precision = chosen
+
+    def searching(self) -> AbstractContextManager[object]:
+        """The arithmetic of one forward pass of the search."""
+        mode = self.mixed_precision or self.float32_layers
+        return mode.forward_pass() if mode else torch.autocast(self.device.type, enabled=False)
+
+    def grow_batches(self, size: int) -> None:
+        """Take up to `size` images at a time, as a light model should, unless the caller or memory has set a limit."""
+        self.batch_size = max(self.batch_size, min(size, self.largest_batch))
 
     def judge(self, images: Tensor, indices: Tensor) -> Tensor:
         """The scores that verdicts rest on: the model itself, in float32, on the PyTorch path.
@@ -110,9 +124,10 @@ class Victim:
         """Scores to search with, maybe from low precision and fused kernels. A `goal` lets them heed alarms."""
 
         def of_batch(batch: slice) -> tuple[Tensor]:
-            self.passes["forward"] += batch.stop - batch.start
-            with torch.no_grad(), self._searching():
-                return (self._outputs(images[batch].clone(), goal and goal.part(batch), votes=False)[0].float(),)
+            with torch.no_grad():
+                scores, _ = self._outputs(images[batch], goal and goal.part(batch), votes=False)
+            self.passes["forward"] += len(scores)
+            return (scores,)
 
         return self._averaged(len(images), of_batch)[0]
 
@@ -127,15 +142,21 @@ class Victim:
         def of_batch(batch: slice) -> Gradients:
             inputs = images[batch].detach().requires_grad_()
             with torch.enable_grad():
-                with self._searching(), _needing_gradients(only_if="requires grad"):
-                    scores, followed = self._outputs(inputs.clone(), goal and goal.part(batch), votes)
-                values = objective(followed.float(), batch)
+                with _needing_gradients(only_if="requires grad"):
+                    forward = self._replayed(votes) if goal is None else None
+                    scores, followed = (
+                        forward(inputs) if forward else self._outputs(inputs, goal and goal.part(batch), votes)
+                    )
+                values = objective(followed, batch)
                 if values.dim() == 1:
                     gradient = _gradient(values, inputs)
+                elif forward:  # a graph's backward pass reuses memory, and cannot be run twice
+                    self.graphs = None
+                    return of_batch(batch)
                 else:
                     gradient = torch.stack([_gradient(column, inputs, again=True) for column in values.unbind(1)], 1)
             self.passes["gradient"] += values.numel()
-            return Gradients(scores.detach().float(), values.detach(), gradient)
+            return Gradients(scores.detach(), values.detach(), gradient)
 
         return Gradients(*self._averaged(len(images), of_batch))
 
@@ -143,7 +164,8 @@ class Victim:
         """What `work` gives for all the images, as the mean over the draws of a randomised model."""
 
         def one_draw() -> list[Tensor]:
-            return [torch.cat(parts) for parts in zip(*self._in_batches(count, work), strict=True)]
+            batches = self._in_batches(count, work)
+            return [*batches[0]] if len(batches) == 1 else [torch.cat(parts) for parts in zip(*batches, strict=True)]
 
         means = one_draw()
         for draw in range(2, self.draws + 1):
@@ -158,18 +180,21 @@ class Victim:
             raise RobcapsError("The model returned NaN or infinite scores, so no verdict is possible. Check it.")
         return scores
 
-    def _outputs(self, inputs: Tensor, goal: Goal | None, votes: bool) -> tuple[Tensor, Tensor]:
-        if goal is not None:
-            return evasive_outputs(self.twin, self.model.scores_are, inputs, goal, votes)
-        if votes:
-            return self.twin.scores_and_votes(inputs)
-        scores = self.twin(inputs)
-        return scores, scores
+    def _outputs(self, images: Tensor, goal: Goal | None, votes: bool) -> tuple[Tensor, Tensor]:
+        """The search's scores, and those that the objective follows."""
+        twin, inputs = self.twin, images.clone()
+        with self.searching():
+            if goal is not None:
+                scores, followed = evasive_outputs(twin, self.model.scores_are, inputs, goal, votes)
+            else:
+                scores, followed = twin.scores_and_votes(inputs) if votes else [twin(inputs)] * 2
+        return scores.float(), followed.float()
 
-    def _searching(self) -> AbstractContextManager[object]:
-        if self.mixed_precision is None:
-            return torch.autocast(self.device.type, enabled=False)
-        return self.mixed_precision.forward_pass()
+    def _replayed(self, votes: bool) -> Replayed | None:
+        if self.graphs is None:
+            return None
+        key = (self.twin, self.mixed_precision or self.float32_layers, votes)
+        return self.graphs.setdefault(key, Replayed(functools.partial(self._outputs, goal=None, votes=votes)))
 
     def _in_batches(self, count: int, work: Callable[[slice], T]) -> list[T]:
         """Cover `count` images, with smaller batches from the moment that the device runs out of memory."""
@@ -180,10 +205,11 @@ class Victim:
                 with without_tf32(self.device):
                     outputs.append(work(slice(start, stop)))
                 start = stop
-            except torch.OutOfMemoryError:
-                if stop - start == 1:
+            except (RuntimeError, MemoryError) as error:
+                if stop - start == 1 or not is_out_of_memory(error):
                     raise
-                self.batch_size = (stop - start) // 2
+                self.batch_size = self.largest_batch = (stop - start) // 2
+                self.graphs = None  # they hold on to memory
         return outputs
 
 
@@ -193,7 +219,7 @@ def _needing_gradients(only_if: str = "") -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, torch.OutOfMemoryError) or only_if not in str(error):
+        if is_out_of_memory(error) or only_if not in str(error):
             raise
         raise NoGradientError(
             f"The model cannot be differentiated ({first_line(error)}). Mend it, or use `auto`."
@@ -222,7 +248,12 @@ def under_attack(
     where = choose_device(_home(model, split) if device is None else device)
     with seeded(seed, where), borrowed(model, where):
         examples, _ = split.batch(slice(2), where)
-        yield Victim(model, examples, batch_size or default_batch_size(split.shape, where), seed)
+        victim = Victim(model, examples, batch_size or default_batch_size(split.shape, where), seed)
+        if batch_size is None and where.type == "cpu":
+            victim.largest_batch *= _MOST_GROWTH
+        if where.type == "cuda" and not victim.is_random and not victim.depends_on_batch:
+            victim.graphs = {}
+        yield victim
 
 
 def _home(model: Model, split: Split) -> DeviceLike:

@@ -57,3 +57,5 @@ def robcaps_register(register: Register) -> None:
         register(attack)
     summary = "The margin over the scores' spread, so that their scale does not matter."
     register(Plugin("objective", "dlr", summary, f"{__name__}.dlr:LogitRatio"))
+    summary = "A steepest step and its projection, under L∞ and L2."
+    register(Plugin("kernel", "step-and-project", summary, f"{__name__}.step:StepKernel"))

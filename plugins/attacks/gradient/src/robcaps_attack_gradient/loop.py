@@ -8,10 +8,15 @@ import torch
 from torch import Tensor
 
 from robcaps_attack_gradient import StartOptions, StepOptions
+from robcaps_attack_gradient.runs import Runs
 from robcaps_attack_gradient.starts import Restarts, random_start
+from robcaps_attack_gradient.step import step_and_project
 from robcaps_core import Ball, GradientAttack, RobcapsError, Trial
 from robcaps_core.evaluation.balls import named_ball
 from robcaps_core.interfaces.model import ScoreKind
+
+_UNWATCHED_STEPS = {"cuda": 3}  # taken after each step that the host waits for
+_SPARE_STEP = 0.25
 
 
 class SteppedAttack(GradientAttack[StepOptions]):
@@ -60,40 +65,61 @@ class SteppedAttack(GradientAttack[StepOptions]):
                 restarts.finish(rows, ends[rows])
         return restarts.candidates
 
-    def _descend(self, trial: Trial, rows: Tensor, restart: int, candidates: Tensor) -> None:
-        """Run one restart on `rows`, and leave each one's last iterate in `candidates`."""
-        current = previous = self._start(trial, rows, restart)
-        velocity = torch.zeros_like(current) if self.options.momentum else current.new_zeros(len(rows), 0)
-        steps_left = torch.full_like(rows, self.options.steps)
-        while len(rows):
-            _, gradient, looks_fooled, _ = trial.probe(rows, current, self)
-            leaving = trial.offer(rows, current, looks_fooled)
-            if self.options.momentum:
-                gradient = velocity = self.options.momentum * velocity + _unit_l1(gradient)
-            following = self._step(trial, rows, current, gradient)
-            if trial.stops_early and not self.options.momentum:
-                # A fixed step that returns to where it was will do so for ever.
-                leaving = leaving | (following == previous).flatten(1).all(1)
-            previous, current, steps_left = current, following, steps_left - 1
-            leaving = leaving | (steps_left == 0)
-            if not leaving.any():
-                continue
-            if self.options.restarts == 1 and (again := trial.lower(rows)).any():
-                current[again] = previous[again] = self._start(trial, rows[again], restart)
-                velocity[again], steps_left[again], leaving[again] = 0, self.options.steps, False
-            candidates[rows[leaving]] = current[leaving]
-            state = (rows, current, previous, velocity, steps_left)
-            rows, current, previous, velocity, steps_left = (item[~leaving] for item in state)
+    def _descend(self, trial: Trial, rows: Tensor, restart: int, ends: Tensor) -> None:
+        """Run one restart on `rows`, and leave each one's last iterate in `ends`."""
+        runs = self._start(trial, rows, restart)
+        unwatched = _UNWATCHED_STEPS.get(rows.device.type, 0)
+        while len(runs.rows):
+            runs = self._step(trial, runs)
+            # A run that waits for the host stands still meanwhile, so the result is the same.
+            for _ in range(min(unwatched, self.options.steps - int(runs.taken.min())) if unwatched else 0):
+                runs = runs.moving_to(self._step(trial, runs))
+            if runs.waiting.any():
+                runs = self._settle(trial, runs, restart, ends)
 
-    def _step(self, trial: Trial, rows: Tensor, current: Tensor, gradient: Tensor) -> Tensor:
-        budgets = trial.budgets[rows]
-        sizes = self._step_sizes(budgets).to(current.dtype).view(-1, 1, 1, 1)
-        return self.threat.project(trial.images[rows], current + sizes * self.threat.steepest(gradient), budgets)
+    def _step(self, trial: Trial, runs: Runs) -> Runs:
+        """One step of every run, with no wait for the device."""
+        probe, options = trial.probe(runs.rows, runs.current, self), self.options
+        gradient, velocity = probe.gradient, runs.velocity
+        if options.momentum:
+            gradient = velocity = options.momentum * velocity + _unit_l1(gradient)
+        following = step_and_project(self.threat, runs.clean, runs.current, gradient, runs.sizes, runs.budgets)
+        taken, looks_fooled, margins = runs.taken + 1, probe.looks_fooled, runs.margins
+        ended = taken == options.steps
+        if not trial.stops_early:
+            looks_fooled = trial.offer(runs.rows, runs.current, looks_fooled)
+        elif not options.momentum:
+            # A fixed step that returns to where it was will do so for ever.
+            ended |= (following - runs.previous).flatten(1).abs_().amax(1) == 0
+        if self._may_give_up(trial):
+            margins = runs.margins_with(trial.progress(runs.rows, probe))
+        runs = Runs(*runs[:4], following, runs.current, velocity, margins, taken, looks_fooled, ended)
+        return runs._replace(ended=ended | runs.have_stalled(options.steps)) if self._may_give_up(trial) else runs
 
-    def _start(self, trial: Trial, rows: Tensor, restart: int) -> Tensor:
-        if self.options.random_start or restart:
-            return random_start(trial, self.threat, rows, restart)
-        return trial.images[rows]
+    def _settle(self, trial: Trial, runs: Runs, restart: int, ends: Tensor) -> Runs:
+        """Have the waiting runs judged. Each then goes on, starts at another budget of the sweep, or leaves."""
+        over = runs.ended
+        if trial.stops_early and runs.looks_fooled.any():
+            over = over | trial.offer(runs.rows, runs.previous, runs.looks_fooled)
+        done, runs = runs.part(over), runs._replace(looks_fooled=torch.zeros_like(over)).part(~over)
+        ends[done.rows] = done.current
+        if not trial.in_sweep or self.options.restarts > 1:
+            return runs
+        if self._may_give_up(trial):
+            trial.cut_short[done.rows] = done.have_stalled(self.options.steps)
+        # A success after few steps has used little of its budget, and says where to try next.
+        # One at the very start says nothing.
+        travelled = ((done.taken - 1 + _SPARE_STEP) * done.sizes.double()).where(done.taken > 1, done.budgets)
+        again = trial.climb(done.rows, done.current) | trial.lower(done.rows, travelled)
+        return runs.joined(self._start(trial, done.rows[again], restart)) if again.any() else runs
+
+    def _may_give_up(self, trial: Trial) -> bool:
+        return trial.in_sweep and self.options.restarts == 1 and not self.options.momentum
+
+    def _start(self, trial: Trial, rows: Tensor, restart: int) -> Runs:
+        clean, budgets = trial.images[rows], trial.budgets[rows]
+        start = random_start(trial, self.threat, rows, restart) if self.options.random_start or restart else clean
+        return Runs.starting(rows, clean, budgets, self._step_sizes(budgets), start)
 
     def _step_sizes(self, budgets: Tensor) -> Tensor:
         if self.options.step_size is not None:

@@ -1,0 +1,95 @@
+"""Replaying a model's forward and backward pass as CUDA graphs, since a GPU waits on launches for most of a pass."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Outputs = tuple[Tensor, Tensor]  # the scores, and what the objective follows
+Forward = Callable[[Tensor], Outputs]
+
+_SMALLEST_BUCKET = 8
+_PASSES_BEFORE_CAPTURE = 8  # a capture, with its warm-up and its check, costs about this many
+
+
+def bucket(count: int) -> int:
+    """The batch size that `count` images are padded to: a power of two, or one and a half times one."""
+    power = max(_SMALLEST_BUCKET, 1 << (count - 1).bit_length())
+    return power * 3 // 4 if _SMALLEST_BUCKET < power * 3 // 4 >= count else power
+
+
+class Replayed:
+    """Stands in for `forward`, one backward pass for each call. A model that cannot be captured runs as it is."""
+
+    def __init__(self, forward: Forward) -> None:
+        self._forward = forward
+        self._calls: Counter[int] = Counter()
+        self._graphs: dict[int, Forward] = {}
+        self._pool: Any = None
+        self.works = True
+
+    def __call__(self, images: Tensor) -> Outputs:
+        count, size = len(images), bucket(len(images))
+        self._calls[size] += 1
+        if not self.works or self._calls[size] <= _PASSES_BEFORE_CAPTURE:
+            return self._forward(images)
+        padded = torch.cat([images, images[:1].detach().expand(size - count, -1, -1, -1)])
+        if size not in self._graphs and not self._adopt(padded):
+            return self._forward(images)
+        # The next replay overwrites a graph's outputs and its gradient.
+        padded.register_hook(torch.clone)
+        scores, followed = (output[:count].clone() for output in self._graphs[size](padded))
+        return scores, followed
+
+    def _adopt(self, images: Tensor) -> bool:
+        """Capture on other images, and keep the graph only if it then gives these ones' scores and gradients."""
+        try:
+            with _refusing_host_syncs(images.device):
+                expected = _with_gradient(self._forward, images)
+            graph = self._capture((1 - images).detach().requires_grad_())
+            found = _with_gradient(graph, images)
+            self.works = all((a - b).norm() <= 0.05 * b.norm() for a, b in zip(found, expected, strict=True))
+        except RuntimeError:
+            self.works = False
+        if self.works:
+            self._graphs[len(images)] = graph
+        else:
+            self._graphs.clear()
+        return self.works
+
+    def _capture(self, example: Tensor) -> Forward:
+        with torch.cuda.device(example.device):
+            # No two passes overlap, so every size can work in the same memory.
+            self._pool = self._pool or torch.cuda.graph_pool_handle()
+            graph: Any = torch.cuda.make_graphed_callables(self._distinct, (example,), 2, pool=self._pool)
+        return graph
+
+    def _distinct(self, images: Tensor) -> Outputs:
+        scores, followed = self._forward(images)
+        return scores.detach().clone(), followed
+
+
+def _with_gradient(forward: Forward, images: Tensor) -> list[Tensor]:
+    images = images.detach().requires_grad_()
+    scores, followed = forward(images)
+    (gradient,) = torch.autograd.grad(followed.amax(1).sum(), images)
+    return [scores.detach().clone(), gradient.clone()]
+
+
+@contextmanager
+def _refusing_host_syncs(device: torch.device) -> Iterator[None]:
+    """A sync would break a capture half-way, so it is made an ordinary error beforehand."""
+    if device.type != "cuda":
+        yield
+        return
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
