@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import replace
+from hashlib import sha256
 
 import numpy
 import torch
@@ -36,7 +37,7 @@ def made(fooled_at, name="net", seed=0, index=None, classes=("a", "b", "c"), **c
     return replace(
         real(),
         **{
-            "model": real().model | {"name": name, "weights_sha256": f"{seed}{name.encode().hex()}".ljust(64, "0")},
+            "model": real().model | {"name": name, "weights_sha256": sha256(ascii([seed, name]).encode()).hexdigest()},
             "dataset": real().dataset | {"samples_sha256": str(index.sum()), "class_names": list(classes)},
             "provenance": real().provenance | {"seed": seed},
             "records": records,

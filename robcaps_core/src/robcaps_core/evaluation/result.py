@@ -134,5 +134,5 @@ def load_results(path: storage.PathLike) -> list[Result]:
             storage.check_format(entry, FORMAT, Path(path))
         results, examples = map(Result.from_dict, stored), load_examples(stored, Path(path))
         return [replace(result, examples=pictured) for result, pictured in zip(results, examples, strict=True)]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise RobcapsError(f"{path} is not a robcaps result file ({first_line(error)}).") from error

@@ -148,5 +148,5 @@ def load_transfer(path: storage.PathLike) -> Transfer:
         stored = json.loads(Path(path).read_bytes())
         storage.check_format(stored, FORMAT, Path(path))
         return Transfer.from_dict(stored)
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise RobcapsError(f"{path} is not a robcaps transfer file ({first_line(error)}).") from error

@@ -11,7 +11,7 @@ from typing import Any
 from robcaps.cli.result_tables import attack_title
 from robcaps_core import Result, Transfer
 from robcaps_core.evaluation.compendium import Cell
-from robcaps_core.evaluation.labels import budget_label
+from robcaps_core.evaluation.labels import budget_label, threat_label
 from robcaps_core.plugins.registry import registry
 from robcaps_core.progress import listener
 
@@ -57,6 +57,24 @@ class _Loose:
     def key(self) -> tuple[str, ...]:
         return tuple(name.key() for name in self.names.values())
 
+    @property
+    def block(self) -> str:
+        if isinstance(self.outcome, Transfer):
+            return "Transfer"
+        return f"{threat_label(self.result)} attacks" if self.result.attack else "Clean accuracy"
+
+    def cell(self, titles: Mapping[str, Mapping[str, str]]) -> Cell:
+        labels = {kind: titles[kind][name.key()] for kind, name in self.names.items()}
+        labels |= dict.fromkeys(("routing", "defence", "dataset"), "")
+        if isinstance(self.outcome, Result):
+            trained_on = self.training.get("dataset", "")
+            labels |= {
+                "routing": _unusual_routing(self.result),
+                "defence": _defences(self.result),
+                "dataset": labels["test"] if trained_on == self.result.dataset["name"] else trained_on,
+            }
+        return Cell(self.block, labels, self.seed, outcome=self.outcome)
+
 
 def label(outcomes: Sequence[Result | Transfer]) -> list[Cell]:
     """A model's seed is that of its training, and failing that the evaluation's."""
@@ -68,17 +86,11 @@ def label(outcomes: Sequence[Result | Transfer]) -> list[Cell]:
     distinct = list({(item.key(), item.seed): item for item in loose}.values())
     if repeats := len(loose) - len(distinct):
         listener().note(f"Of results that repeat one another the last is reported, which leaves out {repeats}.")
-    titles = {kind: _titles([item.names[kind] for item in distinct]) for kind in ("model", "test", "attack")}
-    cells = []
-    for item in distinct:
-        labels = {kind: titles[kind][name.key()] for kind, name in item.names.items()}
-        labels |= {"routing": "", "defence": "", "dataset": item.training.get("dataset", "")}
-        if isinstance(item.outcome, Result):
-            labels |= {"routing": _unusual_routing(item.result), "defence": _defences(item.result)}
-        if labels["dataset"] == item.result.dataset["name"]:
-            labels["dataset"] = labels["test"]
-        block = "Results" if isinstance(item.outcome, Result) else "Transfer"
-        cells.append(Cell(block, labels, item.seed, outcome=item.outcome))
+    models, cells = _titles([item.names["model"] for item in distinct]), []
+    for block in dict.fromkeys(item.block for item in distinct):
+        members = [item for item in distinct if item.block == block]
+        titles = {kind: _titles([item.names[kind] for item in members]) for kind in ("test", "attack")}
+        cells += [item.cell({"model": models, **titles}) for item in members]
     return cells
 
 
@@ -130,8 +142,8 @@ def _lineup(models: Sequence[Result]) -> dict[str, str]:
 def _attack_facts(attack: Mapping[str, Any]) -> dict[str, str]:
     facts = _facts({key: value for key, value in attack.items() if key not in (*_RESOLVED, "attacks")})
     for number, part in enumerate(attack.get("attacks", [])):
-        facts |= {f"{number + 1}.{key}": value for key, value in _attack_facts(part).items() if key != "kin"}
-    return facts | {"kin": str(attack.get("threat"))}
+        facts |= {f"{number + 1}.{key}": value for key, value in _attack_facts(part).items()}
+    return facts
 
 
 def _unusual_routing(result: Result) -> str:

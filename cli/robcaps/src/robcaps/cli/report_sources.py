@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 
 from robcaps.cli.report_labels import label
@@ -10,6 +11,11 @@ from robcaps_core import Compendium, Result, RobcapsError, Transfer, load_result
 from robcaps_core.errors import first_line
 
 _WRITTEN = ("results.json", "transfer.json")
+_NEEDED = {
+    "model": ("parameters", "source_sha256"),
+    "dataset": ("notes", "size", "samples_sha256"),
+    "provenance": ("device", "resolution", "seconds", "versions"),
+}
 
 
 def read_sources(sources: Sequence[Path]) -> Compendium:
@@ -56,6 +62,9 @@ def _read(file: Path) -> list[Result | Transfer]:
         for outcome in outcomes:
             outcome.to_dict()
             label([outcome])
+            for result in outcome.clean.values() if isinstance(outcome, Transfer) else [outcome]:
+                for part, keys in _NEEDED.items():
+                    itemgetter(*keys)(getattr(result, part))
     except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
         raise RobcapsError(f"{file} is damaged ({first_line(error)}).") from error
     return outcomes

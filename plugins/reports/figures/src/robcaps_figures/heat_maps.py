@@ -65,12 +65,12 @@ def _draw(axes: Axes, shares: Accuracies, names: Sequence[str], sources: Sequenc
     image = axes.imshow(values, cmap="viridis", vmin=0, vmax=1, aspect="auto", interpolation="none")
     for (row, column), value in numpy.ndenumerate(values if len(names) <= _MOST_ANNOTATED else []):
         _, low, high = shares[row][column]
-        style = {"ha": "center", "va": "center", "color": "white" if value < 0.55 else "black", "in_layout": False}
+        style = {"ha": "center", "va": "center", "color": _ink(value), "in_layout": False}
         axes.text(column, row - 0.12, f"{value:.1%}", **style)
         axes.text(column, row + 0.22, f"{100 * low:.1f}–{100 * high:.1f}", size=6.5, **style)
     for row, source in enumerate(sources, start=1):
-        corner = (source - 0.46, row - 0.43)
-        axes.add_patch(Rectangle(corner, 0.92, 0.86, fill=False, edgecolor="white", linewidth=0.9, linestyle="--"))
+        corner, ink = (source - 0.46, row - 0.43), _ink(values[row, source])
+        axes.add_patch(Rectangle(corner, 0.92, 0.86, fill=False, edgecolor=ink, linewidth=0.9, linestyle="--"))
     axes.axhline(0.5, color="white", linewidth=3)
     if len(names) > _MOST_UPRIGHT:
         labels = [legible(name, 24, 1 if len(names) > _MOST_ANNOTATED else 2) for name in names]
@@ -82,3 +82,7 @@ def _draw(axes: Axes, shares: Accuracies, names: Sequence[str], sources: Sequenc
     axes.set(xlabel="Target", ylabel="Source", frame_on=False)
     axes.tick_params(length=0)
     return image
+
+
+def _ink(share: float) -> str:
+    return "white" if share < 0.55 else "black"

@@ -11,7 +11,7 @@ from robcaps_core import storage
 from robcaps_figures.text import FONT
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, without their pale yellow.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222")
 _MARKERS = "osD^vPX<>*hp"
 _LINES = ("-", "--", ":", "-.")
 _SETTINGS: Any = {
@@ -20,7 +20,7 @@ _SETTINGS: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=_COLOURS),
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
 
@@ -33,9 +33,9 @@ def styled() -> AbstractContextManager[None]:
 def look(number: int, variant: int = 0) -> dict[str, Any]:
     """A colour, marker and line. Markers differ too, for print in grey."""
     return {
-        "color": _COLOURS[number % len(_COLOURS)],
+        "color": COLOURS[number % len(COLOURS)],
         "marker": _MARKERS[number % len(_MARKERS)],
-        "linestyle": _LINES[(variant + number // len(_COLOURS)) % len(_LINES)],
+        "linestyle": _LINES[(variant + number // len(COLOURS)) % len(_LINES)],
     }
 
 

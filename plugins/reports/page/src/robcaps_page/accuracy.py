@@ -6,6 +6,7 @@ from robcaps_core.evaluation.labels import budget_label
 from robcaps_core.evaluation.metrics import averaged
 from robcaps_figures.charts import Curve, Dot, DotChart, LineChart, Points
 from robcaps_figures.curves import accuracy_points
+from robcaps_figures.style import COLOURS
 from robcaps_page.parts import Picture, Pictures, Sheet
 from robcaps_page.series import FLAG, Results, accuracy, budgets, grouped, threat
 from robcaps_page.wording import listed, measured, reading, span
@@ -14,10 +15,11 @@ _MOST_DOTS = 24
 
 
 class Palette:
-    """Gives a model one colour in all the figures of a section."""
+    """Gives a model one colour in all the figures of a section, and of the page if there are colours enough."""
 
-    def __init__(self, series: Sequence[Results]) -> None:
-        self._models = list(dict.fromkeys(item.model for item in series))
+    def __init__(self, series: Sequence[Results], on_page: Sequence[Results]) -> None:
+        everyone = list(dict.fromkeys(item.model for item in (*on_page, *series)))
+        self._models = everyone if len(everyone) <= len(COLOURS) else list(dict.fromkeys(item.model for item in series))
 
     def number(self, series: Results) -> int:
         return self._models.index(series.model)
@@ -48,7 +50,8 @@ def label(series: Results, beside: Sequence[Results]) -> str:
 def title(shown: Sequence[Results]) -> str:
     first = shown[0]
     if len({series.attack for series in shown}) == 1:
-        return f"{first.attack} on {first.data}" if first.attack else first.data
+        model = f"{first.model} under " * (len(shown) == 1)
+        return f"{model}{first.attack} on {first.data}" if first.attack else first.data
     return f"{first.model} on {first.data}" if len({series.model for series in shown}) == 1 else first.data
 
 
@@ -59,8 +62,8 @@ def panels(series: Sequence[Results], most: int) -> Iterator[list[Results]]:
         yield from grouped(group, lambda item: item.attack).values() if is_crowd else [group]
 
 
-def accuracy_pictures(series: Sequence[Results], *, most_curves: int = 4) -> list[Picture]:
-    palette, pictures = Palette(series), []
+def accuracy_pictures(series: Sequence[Results], palette: Palette, *, most_curves: int = 4) -> list[Picture]:
+    pictures = []
     for shown in panels([item for item in series if len(budgets(item)) > 1 or _is_curve(item)], most_curves):
         curves = palette.curves([(item, accuracy_points(item.outcomes)) for item in shown])
         ticks = tuple(sorted({eps for item in shown for eps in budgets(item)}))
@@ -88,9 +91,9 @@ def dot_picture(shown: Sequence[Results], palette: Palette) -> Picture:
     return Picture(f"Accuracy: {name}", DotChart(name, dots, is_attacked=any(places)).figure)
 
 
-def accuracy_figures(series: Sequence[Results]) -> list[Pictures]:
+def accuracy_figures(series: Sequence[Results], palette: Palette) -> list[Pictures]:
     attacked = [item for item in series if budgets(item)]
-    return [Pictures(accuracy_pictures(attacked), f"Robust accuracy {basis(attacked)}.")] if attacked else []
+    return [Pictures(accuracy_pictures(attacked, palette), f"Robust accuracy {basis(attacked)}.")] if attacked else []
 
 
 def basis(series: Sequence[Results]) -> str:
@@ -105,6 +108,8 @@ def accuracy_sheets(series: Sequence[Results]) -> Iterator[Sheet]:
         rows = [[item.marked, item.data, measured(accuracy(item, None))] for item in clean]
         name = f"Clean accuracy on {listed(item.data for item in clean)}" if _one_set(clean) else "Clean accuracy"
         yield Sheet(name, _caption(clean), ["Model", "Images", "Accuracy"], rows).without_uniform("Images")
+    # Models that met the same attack stand together.
+    series = [item for group in grouped(series, lambda item: item.attack).values() for item in group]
     swept = [item for item in series if len(budgets(item)) > 1]
     for (data, name, levels), group in grouped(swept, lambda item: (item.data, threat(item), budgets(item))).items():
         rows = [

@@ -27,7 +27,7 @@ def flags_of(cell: Cell) -> list[str]:
 def missing_section(cells: Sequence[Cell]) -> Iterator[Section]:
     missing = sorted((cell for cell in cells if cell.status != "done"), key=lambda cell: cell.status != "failed")
     rows = [
-        [status, reason or NOTHING, listed(cell.block for cell in group), _named(group), f"{len(group):,}"]
+        [status, reason or NOTHING, listed(cell.block for cell in group), _named(group, cells), f"{len(group):,}"]
         for (status, reason), group in grouped(missing, lambda cell: (cell.status, cell.reason)).items()
     ]
     if rows:
@@ -43,7 +43,7 @@ def flag_section(cells: Sequence[Cell]) -> Iterator[Section]:
             name,
             pairs[0][0].partition(":")[2].strip(),
             listed(cell.block for _, cell in pairs),
-            _named([cell for _, cell in pairs]),
+            _named([cell for _, cell in pairs], cells),
         ]
         for name, pairs in raised.items()
     ]
@@ -61,8 +61,8 @@ def flag_section(cells: Sequence[Cell]) -> Iterator[Section]:
         yield Section("Flags", [sheet for sheet in sheets if sheet.rows], lead, anchor="flags")
 
 
-def _named(cells: Sequence[Cell]) -> str:
-    is_seeded = any(cell.seed for cell in cells)
+def _named(cells: Sequence[Cell], among: Sequence[Cell]) -> str:
+    is_seeded = len({cell.seed for cell in among}) > 1
     names = []
     for name, group in grouped(cells, cell_name).items():
         seeds = sorted({cell.seed for cell in group})

@@ -8,12 +8,10 @@ from robcaps_core import Figure, Finding
 from robcaps_core.evaluation.labels import budget_label, words
 from robcaps_core.evaluation.metrics import averaged
 from robcaps_figures.charts import Curve, LineChart, Points
-from robcaps_page.accuracy import Palette, basis, flag_note, label, panels, title
+from robcaps_page.accuracy import Palette, basis, flag_note, panels, title
 from robcaps_page.parts import Entry, Picture, Pictures, Sheet
 from robcaps_page.series import Results, grouped, threat
 from robcaps_page.wording import NOTHING, measured, reading
-
-_MOST_MIXED = 4  # curves of several findings in one figure
 
 
 @dataclass(frozen=True)
@@ -28,16 +26,16 @@ class Found:
         return measured(self.seeds, is_share=self.finding.is_share)
 
 
-def finding_figures(series: Sequence[Results]) -> list[Pictures]:
+def finding_figures(series: Sequence[Results], palette: Palette) -> list[Pictures]:
     curves = {item: on_curves for item in series if (on_curves := list(filter(_is_drawn, _found(item))))}
-    pictures, palette = [], Palette(series)
+    pictures = []
     for shown in panels(list(curves), most=4):
         along = grouped((found for item in shown for found in curves[item]), lambda found: found.finding.axis)
         for axis, on_axis in along.items():
             for name, lines in _charts(on_axis, palette):
                 chart = LineChart(title(shown), axis, name, lines)
                 pictures.append(Picture(f"{name}: {chart.title}, by {axis}", chart.figure))
-    return [Pictures(pictures, f"Measured {basis(list(curves))}.")] if pictures else []
+    return [Pictures(pictures, f"Measured {basis(list(curves))}.", "Findings")] if pictures else []
 
 
 def finding_sheets(series: Sequence[Results]) -> Iterator[Sheet]:
@@ -57,14 +55,14 @@ def finding_sheets(series: Sequence[Results]) -> Iterator[Sheet]:
             ]
             for item in group
         ]
-        caption = _caption(group) + (
+        caption = _caption(group, rows) + (
             " The median counts a failure as infinite, and the mean is over the successes." if norm else ""
         )
         name = f"{norm} distortion on {data}" if norm else f"Findings on {data}"
         yield Sheet(name, caption, ["Model", "Attack", *heads.values()], rows)
     on_axes = (one for item in series for one in found[item] if one.finding.axis)
     for (data, axis), on_axis in grouped(on_axes, lambda one: (one.series.data, one.finding.axis)).items():
-        yield _along(f"Findings on {data}, by {axis}", on_axis)
+        yield _along(f"Findings on {data}: {axis}", on_axis)
 
 
 def _along(name: str, on_axis: Sequence[Found]) -> Sheet:
@@ -72,31 +70,21 @@ def _along(name: str, on_axis: Sequence[Found]) -> Sheet:
     for (series, heading), curve in grouped(on_axis, lambda one: (one.series, _heading(one.finding))).items():
         entries = {one.finding.at or 0.0: one.entry() for one in curve}
         rows.append([series.marked, series.attack, heading, *(entries.get(place, NOTHING) for place in places)])
-    caption = _caption([one.series for one in on_axis])
+    caption = _caption([one.series for one in on_axis], rows)
     return Sheet(name, caption, ["Model", "Attack", "Finding", *map(budget_label, places)], rows, is_folded=True)
 
 
 def _charts(on_axis: Sequence[Found], palette: Palette) -> Iterator[tuple[str, tuple[Curve, ...]]]:
-    """A chart for each finding, unless all fit in one."""
+    """A chart for each finding, unless they are all of one series."""
     by_name = {
         words(name): [(series, _points(curve)) for series, curve in grouped(named, lambda one: one.series).items()]
         for name, named in grouped(on_axis, lambda one: one.finding.name).items()
     }
-    lines = [(name, *line) for name, named in by_name.items() for line in named]
-    if len(by_name) == 1 or len(lines) > _MOST_MIXED:
+    if len(by_name) == 1 or len({one.series for one in on_axis}) > 1:
         yield from ((name, palette.curves(named)) for name, named in by_name.items())
         return
-    shown, names = list(dict.fromkeys(series for _, series, _ in lines)), list(by_name)
-    curves = tuple(
-        Curve(
-            f"{label(series, shown)}: {name.lower()}",
-            points,
-            names.index(name) if len(shown) == 1 else palette.number(series),
-            names.index(name),
-        )
-        for name, series, points in lines
-    )
-    yield "Accuracy" if all(name.startswith("Accuracy") for name in names) else "Share", curves
+    curves = tuple(Curve(name, named[0][1], number, number) for number, (name, named) in enumerate(by_name.items()))
+    yield "Accuracy" if all(name.startswith("Accuracy") for name in by_name) else "Share", curves
 
 
 def _found(series: Results) -> list[Found]:
@@ -122,6 +110,7 @@ def _heading(finding: Finding) -> str:
     return words(finding.name) + ", %" * finding.is_share
 
 
-def _caption(series: Sequence[Results]) -> str:
-    how = reading(len(item.seeds) for item in series)
-    return f"Given {how}. A dash stands for a value that is infinite, undefined or not measured.{flag_note(series)}"
+def _caption(series: Sequence[Results], rows: Sequence[Sequence[object]]) -> str:
+    has_dash = any(str(entry) == NOTHING for row in rows for entry in row[2:])
+    dash = " A dash stands for a value that is infinite, undefined or not measured." * has_dash
+    return f"Given {reading(len(item.seeds) for item in series)}.{dash}{flag_note(series)}"

@@ -13,7 +13,7 @@ from robcaps_page.findings import finding_figures, finding_sheets
 from robcaps_page.galleries import galleries
 from robcaps_page.parts import Part, Pictures, Section, Sheet
 from robcaps_page.provenance import provenance_section
-from robcaps_page.series import budgets, gather, grouped
+from robcaps_page.series import Results, budgets, gather, grouped
 from robcaps_page.transfers import transfer_parts
 from robcaps_page.verdicts import headlines, match_sheets, ranking_sheets
 from robcaps_page.wording import counted, listed
@@ -34,17 +34,21 @@ class Outline:
 
 def outline(compendium: Compendium) -> Outline:
     cells, held = compendium.cells, {}
-    sections = [Section("The study's tables and figures", list(map(_exhibit, compendium.exhibits)), anchor="study")]
-    for block, members in grouped(cells, lambda cell: cell.block).items():
-        series = gather(members, Result)
+    blocks = grouped(cells, lambda cell: cell.block)
+    gathered = {block: gather(members, Result) for block, members in blocks.items()}
+    on_page = [item for series in gathered.values() for item in series]
+    exhibits = [_exhibit(exhibit, on_page) for exhibit in compendium.exhibits]
+    sections = [Section("The study's tables and figures", exhibits, anchor="study")]
+    for block, members in blocks.items():
+        series, palette = gathered[block], Palette(gathered[block], on_page)
         held[block] = contests(series)
         parts: list[Part] = [
             *headlines(held[block]),
-            *accuracy_figures(series),
+            *accuracy_figures(series, palette),
             *accuracy_sheets(series),
             *ranking_sheets(held[block]),
             *match_sheets(held[block]),
-            *finding_figures(series),
+            *finding_figures(series, palette),
             *finding_sheets(series),
             *(part for matrix in gather(members, Transfer) for part in transfer_parts(matrix)),
             *galleries(series),
@@ -58,18 +62,18 @@ def outline(compendium: Compendium) -> Outline:
     return Outline(compendium.title, _summary(cells), shown, compendium.notes, sections, held)
 
 
-def _exhibit(exhibit: Table | Plot) -> Part:
+def _exhibit(exhibit: Table | Plot, on_page: Sequence[Results]) -> Part:
     if isinstance(exhibit, Table):
         return Sheet(exhibit.title, exhibit.caption, exhibit.columns, exhibit.rows)
     series = gather(exhibit.cells, Result)
-    pictures = accuracy_pictures(series, most_curves=8)
+    palette = Palette(series, on_page)
+    pictures = accuracy_pictures(series, palette, most_curves=8)
     clean = grouped((item for item in series if not budgets(item)), lambda item: item.data)
-    pictures += [dot_picture(group, Palette(series)) for group in clean.values()]
+    pictures += [dot_picture(group, palette) for group in clean.values()]
     for matrix in gather(exhibit.cells, Transfer):
         pictures += [item for part in transfer_parts(matrix) if isinstance(part, Pictures) for item in part.pictures]
-    sentences = [exhibit.caption, series and f"Measured {basis(series)}.", _shortfall(exhibit.cells)]
-    caption = " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
-    return Pictures(pictures, caption, exhibit.title)
+    sentences = [exhibit.caption, f"Measured {basis(series)}." if series else "", _shortfall(exhibit.cells)]
+    return Pictures(pictures, " ".join(filter(None, sentences)), exhibit.title)
 
 
 def _shortfall(cells: Sequence[Cell]) -> str:
@@ -77,7 +81,7 @@ def _shortfall(cells: Sequence[Cell]) -> str:
     if not counts:
         return ""
     kinds = listed(f"{count:,} {status}" for status, count in sorted(counts.items()))
-    return f"No result for {counts.total():,} of {counted(len(cells), 'cell')}: {kinds}."
+    return f"Of {counted(len(cells), 'cell')}: {kinds}."
 
 
 def _summary(cells: Sequence[Cell]) -> str:

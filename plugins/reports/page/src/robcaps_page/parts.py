@@ -1,7 +1,7 @@
 """What a page is made of. Every string here is plain text."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -102,4 +102,4 @@ class Section:
     title: str
     parts: Sequence[Part]
     lead: str = ""
-    anchor: str = field(default="", kw_only=True)  # of a section that others link to
+    anchor: str = ""  # of a section that others link to

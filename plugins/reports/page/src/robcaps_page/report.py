@@ -86,7 +86,8 @@ def _write_figures(page: Outline, files: Files) -> dict[Picture, Drawn]:
 
 def _qualified(page: Outline, section: Section, title: str) -> str:
     """With its block's name, where there are several."""
-    return f"{section.title[:30]} {title}" if len(page.contests) > 1 and not section.anchor else title
+    is_clear = len(page.contests) == 1 or section.anchor or title.strip().startswith(section.title)
+    return title if is_clear else f"{section.title[:30]} {title}"
 
 
 def _template() -> jinja2.Template:

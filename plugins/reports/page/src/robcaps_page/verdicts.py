@@ -155,7 +155,7 @@ def _level(series: Results, eps: float | None) -> str:
 
 
 def _at(match: Match) -> str:
-    return "" if match.eps is None else f" at {_level(match.ahead, match.eps)}"
+    return "" if match.eps is None else f" at {threat(match.ahead)} budget {budget_label(match.eps)}"
 
 
 def _letter(place: int) -> str:

@@ -20,7 +20,9 @@ def measured(seeds: Sequence[Figure], *, is_share: bool = True) -> Entry:
     def number(amount: float, digits: int = 3) -> str:
         if not math.isfinite(amount):
             return "∞" if amount > 0 else "−∞"
-        return f"{100 * amount:.1f}" if is_share else f"{amount:,.0f}" if abs(amount) >= 100 else f"{amount:.{digits}g}"
+        if is_share:
+            return f"{100 * amount:.1f}"
+        return f"{amount:,.0f}" if abs(amount) >= 10 ** (digits - 1) - 0.5 else f"{amount:#.{digits}g}"
 
     spread = f" ± {number(stdev(seed.value or 0.0 for seed in seeds), 2)}" if len(seeds) > 1 else ""
     return Entry(number(value) + spread, f"{number(low)}{'–' if low >= 0 else ' to '}{number(high)}")
