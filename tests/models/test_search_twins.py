@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import robcaps
 from robcaps import Choice
@@ -57,3 +58,30 @@ def test_only_a_twin_keeps_its_cast_weight():
     with torch.autocast("cpu", torch.bfloat16):
         for rule, keeps in ((model.for_search().classifier, True), (model.classifier, False)):
             assert (rule.operands(children)[1] is rule.operands(children)[1]) == keeps
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        self.seen.add(operator)
+        return operator(*arguments, **(keywords or {}))
+
+
+@pytest.mark.parametrize(
+    ("name", "routing"),
+    [("deepcaps", "3d"), ("deepcaps", "dynamic"), ("shallowcaps", "self"), ("shallowcaps", "none")]
+    + [(name, None) for name in ("yaocaps", "fmcaps", "efficient-capsnet")],
+)
+def test_a_pass_neither_reads_a_value_nor_makes_a_tensor_from_one(name, routing):
+    """On a GPU the one waits for the device and the other copies from the host. A CUDA graph allows neither."""
+    model = robcaps.build_model(name, shape=(3, 17, 17), classes=3, routing=routing).eval().requires_grad_(False)
+    twin, images = model.for_search(), torch.rand(1, 3, 17, 17, requires_grad=True)
+    with Operators() as operators:
+        (twin(images) + twin.scores_and_votes(images)[1]).sum().backward()
+    assert torch.ops.aten.convolution_backward.default in operators.seen
+    waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    assert [operator for operator in operators.seen if waiting & set(operator.tags)] == []
+    assert torch.ops.aten.lift_fresh.default not in operators.seen

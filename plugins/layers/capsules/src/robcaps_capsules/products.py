@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from robcaps_capsules.dispatch import plain_on_cpu
+
 _FEWEST_ADJACENT = 16
 # A smaller term does not repay its own call. Torch's `sum` is slow on 16-bit floats, so theirs repay it sooner.
 _SMALLEST_TERM, _SMALLEST_16_BIT_TERM = 2**16, 2**12
@@ -14,7 +16,7 @@ _SMALLEST_TERM, _SMALLEST_16_BIT_TERM = 2**16, 2**12
 
 def sum_of_products(left: Tensor, right: Tensor, shape: Sequence[int], onto: Tensor | None = None) -> Tensor:
     """`(left * right).sum_to_size(shape)`, for tensors with as many axes, added to `onto` in place."""
-    if terms_pay(shape, left):
+    if _terms_pay(shape, left):
         summed = [axis for axis, size in enumerate(shape) if size == 1 and left.shape[axis] * right.shape[axis] > 1]
         if not summed and onto is not None:
             return onto.addcmul_(left, right)
@@ -24,10 +26,10 @@ def sum_of_products(left: Tensor, right: Tensor, shape: Sequence[int], onto: Ten
     return total if onto is None else onto.add_(total)
 
 
-def terms_pay(shape: Sequence[int], like: Tensor) -> bool:
+def _terms_pay(shape: Sequence[int], like: Tensor) -> bool:
     """Whether slices of this shape are worth a call each."""
     smallest = _SMALLEST_16_BIT_TERM if like.itemsize == 2 else _SMALLEST_TERM
-    return like.is_cpu and shape[-1] >= _FEWEST_ADJACENT and math.prod(shape) >= smallest
+    return plain_on_cpu(like) and shape[-1] >= _FEWEST_ADJACENT and math.prod(shape) >= smallest
 
 
 def _term_by_term(left: Tensor, right: Tensor, axis: int, onto: Tensor | None) -> Tensor:

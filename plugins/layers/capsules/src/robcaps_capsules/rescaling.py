@@ -1,6 +1,6 @@
 """Scaling each capsule by a function of its squared length, on capsules laid out as (..., size, types).
 
-Squash, unit votes and layer norm all have this form. The gradient is two products, where autograd would take seven.
+Squash, unit votes and layer norm all have this form. The backward pass reuses the scales.
 """
 
 from collections.abc import Callable
@@ -67,7 +67,7 @@ class _Rescaled(torch.autograd.Function):
 
 
 def _scaled(capsules: Tensor, scale: Tensor, added: Tensor | None, out: Tensor | None = None) -> Tensor:
-    if scale.numel() < _SMALLEST_COMPONENT or not plain_on_cpu(capsules):
+    if not plain_on_cpu(capsules) or scale.numel() < _SMALLEST_COMPONENT:
         return capsules * scale if added is None else torch.addcmul(added, capsules, scale, out=out)
     # Broadcast whole, the CPU's loop would restart at every capsule row. One component at a time, it runs through.
     out, scale = torch.empty_like(capsules) if out is None else out, scale.squeeze(-2)

@@ -37,7 +37,7 @@ class FoldedConvCaps(nn.Module):
             scale = norm(torch.ones_like(shift[..., :1, :1])) - shift[..., :1, :1]
             self.weight = frozen(layer.weight * scale)
             # A map and not a bias, because the padding is not shifted.
-            self.offset = functional.conv2d(shift, layer.weight, None, self.stride, 1)
+            self.offset = frozen(functional.conv2d(shift, layer.weight, None, self.stride, 1))
 
     def forward(self, features: Tensor) -> Tensor:
         sums = functional.conv2d(features, self.weight, None, self.stride, 1, 1, 1)

@@ -1,6 +1,7 @@
 """The `fm` rule, as a module."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,5 +41,15 @@ class FmAgreement(Routing):
         rows = widened(poses).transpose(0, 1).reshape(self.layer.children, -1, self.side)
         # The product is bound by memory and feeds a norm, so bfloat16 would only add casts.
         with torch.autocast(poses.device.type, enabled=False):
-            votes = self.norm((rows @ self.weight).view(-1, self.layer.parent_size, self.layer.parents))
-        return votes.unflatten(0, (self.layer.children, -1))
+            votes = (rows @ self.weight).view(-1, self.layer.parent_size, self.layer.parents)
+        return self._normalised(votes).unflatten(0, (self.layer.children, -1))
+
+    def _normalised(self, votes: Tensor) -> Tensor:
+        norm: Any = self.norm
+        if norm.training:
+            return norm(votes)
+        # Batch norm's own backward pass is slow on rows this short.
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        shift = norm.bias - norm.running_mean * scale
+        scale, shift = (item[:, None].expand(votes.shape[1:]).contiguous() for item in (scale, shift))
+        return torch.addcmul(shift, votes, scale)
