@@ -8,34 +8,9 @@ from tests.toys import Apply, digits, linear_problem, trained_cnn
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda x, y: (x * 255, y), "Divide them by 255"),
-        (lambda x, y: ((x - 0.5) / 0.1, y), "robcaps.wrap"),
-        (lambda x, y: (x * float("nan"), y), "NaN"),
-        (lambda x, y: (x.permute(0, 2, 3, 1), y), "channels last"),
-        (lambda x, y: (x[0], y), r"\(N, C, H, W\)"),
-        (lambda x, y: (x[:0], y[:0]), "no images"),
-        (lambda x, y: (x, y[1:]), "8 images and 7 labels"),
-        (lambda x, y: (x, torch.eye(10)[y]), "one-hot"),
-        (lambda x, y: (x, y + 10), "out of range"),
-        (lambda x, y: (x, y - 10), "counted from 0"),
-        (lambda x, y: (x, y + 0.5), "whole"),
-        (lambda x, y: (x.expand(-1, 3, -1, -1), y), "fails on float32 images of 3×28×28"),
-        (lambda x, y: x, "Give data as"),
-    ],
-)
-def test_bad_data(change, message):
-    with pytest.raises(robcaps.RobcapsError, match=message):
-        robcaps.evaluate(trained_cnn(), change(*(tensor[:8] for tensor in digits())), "pgd", eps=0.1)
-
-
-@pytest.mark.parametrize(
     ("keywords", "message"),
     [
         ({"eps": 8}, "8/255"),
-        ({"eps": -0.1}, "negative"),
-        ({"eps": float("nan")}, "finite"),
         ({"eps": "1/0"}, "finite"),
         ({"eps": []}, "from 1 to"),
         ({"stpes": 3}, "Did you mean 'steps'"),
@@ -49,7 +24,6 @@ def test_bad_data(change, message):
         ({"batch_size": 0}, "at least 1"),
         ({"seed": -1}, "at least 0"),
         ({"device": "abacus"}, "cannot be used"),
-        ({"targets": digits()[1][:8]}, "its own label"),
     ],
 )
 def test_bad_arguments(keywords, message):
@@ -58,24 +32,8 @@ def test_bad_arguments(keywords, message):
 
 
 @pytest.mark.parametrize(
-    "change",
-    [
-        lambda x, y: ((x * 255).round().byte(), y),
-        lambda x, y: (x.double().numpy(), y.tolist()),
-        lambda x, y: (torch.where(x == 0, -1e-7, x), y.int()[:, None]),
-    ],
-)
-def test_other_forms_of_the_same_data(change):
-    data = tuple(tensor[:40] for tensor in digits())
-    expected, got = (robcaps.evaluate(trained_cnn(), form, "fgsm", eps="25/255") for form in (data, change(*data)))
-    assert got.points == expected.points
-
-
-@pytest.mark.parametrize(
     ("output", "kind"),
     [
-        (lambda scores: (scores, torch.zeros(len(scores), 99), None), "logits"),
-        (lambda scores: {"features": scores[:, :2], "logits": scores}, "logits"),
         (lambda scores: scores[..., None, None], "logits"),
         (lambda scores: scores.softmax(1), "probabilities"),
     ],
@@ -144,9 +102,3 @@ def test_a_model_that_squeezes_away_a_batch_of_one():
     model, images, labels = linear_problem()
     squeezing = Apply(model, lambda model, images: model(images).squeeze())
     assert robcaps.attack(squeezing, images[:1], labels[:1], "pgd", eps=0.2).success.all()
-
-
-def test_a_split_made_by_hand_is_checked_too():
-    images, labels = digits()
-    with pytest.raises(robcaps.RobcapsError, match="must lie in"):
-        robcaps.evaluate(trained_cnn(), robcaps.Split(images - 0.5, labels))

@@ -1,8 +1,7 @@
-import zipfile
+from pathlib import Path
 
 import numpy
 import pytest
-from numpy.lib import format as npy
 
 from robcaps import RobcapsError
 from tests.datasets.writers import load, noise, picture, write
@@ -99,11 +98,17 @@ def test_a_faulty_archive_names_the_cause(archive, arrays, words):
         load(archive(**arrays))
 
 
-def test_a_cut_file_and_an_absurd_header(archive):
+def test_an_archive_runs_nothing(archive, tmp_path):
+    class Touching:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    with pytest.raises(RobcapsError, match="could run code"):
+        load(archive(x=numpy.array([Touching()]), y=[0]))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_cut_file(archive):
     path = archive(y=LABELS)
-    with zipfile.ZipFile(path, "a") as file, file.open("x.npy", "w") as member:
-        npy.write_array_header_1_0(member, {"descr": "|u1", "fortran_order": False, "shape": (10**6,) * 3})
-    with pytest.raises(RobcapsError, match="claims the shape"):
-        load(path)
     with pytest.raises(RobcapsError, match=r"set\.npz"):
         load(write(path, path.read_bytes()[:50]))

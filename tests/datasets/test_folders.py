@@ -78,6 +78,12 @@ def test_a_class_may_be_called_train(tmp_path):
     assert shades(load(tmp_path, test_share=1)) == {0: 0, 1: 1, 2: 2}
 
 
+@pytest.mark.parametrize("inside", ["train", "train/steam"])
+def test_so_may_a_class_of_a_lone_test_folder(tmp_path, inside):
+    lay_out(tmp_path, "test/bus/0.png", f"test/{inside}/1.png", f"test/{inside}/2.png")
+    assert shades(load(tmp_path)) == {0: 0, 1: 1, 2: 1}
+
+
 def test_a_class_missing_from_training_is_refused(tmp_path):
     lay_out(tmp_path, "train/cat/0.png", "train/dog/1.png", "test/cats/2.png")
     with pytest.raises(RobcapsError, match=r"'cats'.*no training images"):

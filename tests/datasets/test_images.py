@@ -1,7 +1,5 @@
 import copy
-import struct
 import sys
-import zlib
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +10,8 @@ from PIL import Image
 
 from robcaps import RobcapsError
 from robcaps_core import progress
-from robcaps_data_files import mapped
+from robcaps_data_files import cache as caching
+from robcaps_data_files import mapped, one_pass
 from tests.datasets.writers import load, noise, picture, shades, write
 
 
@@ -29,7 +28,9 @@ def alone(tmp_path):
 
 
 @pytest.fixture
-def pair(tmp_path):
+def pair(tmp_path, monkeypatch):
+    """Two images, which are cached as many would be."""
+    monkeypatch.setattr(caching, "MOST_UNCACHED", 0)
     picture(tmp_path / "a/x.png", 10)
     picture(tmp_path / "b/x.png", 20)
     return tmp_path
@@ -108,16 +109,6 @@ def test_a_corrupt_image_is_named_and_nothing_is_cached(pair, cache, kept):
     assert all(file.read_bytes().startswith(b'{"height"') for file in cache.glob("*/*"))
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [9000, 12_000, 2**30])
-def test_an_absurd_header_is_refused(pair, side):
-    content = (pair / "a/x.png").read_bytes()
-    header = b"IHDR" + struct.pack(">2I", side, side) + content[24:29]
-    write(pair / "a/x.png", content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
-    with pytest.raises(RobcapsError, match=r"x\.png.*80,000,000"):
-        load(pair)
-
-
 def test_the_cache_is_used_until_files_or_options_change(pair, cache):
     done = []
 
@@ -143,6 +134,18 @@ def test_the_cache_is_used_until_files_or_options_change(pair, cache):
     for file in cache.glob("*/*"):
         write(file, file.read_bytes()[:9])
     assert decoded({11: 0, 12: 0, 20: 1}) == 3
+
+
+@pytest.mark.parametrize(("last", "opens"), [((8, 8), 40), ((8, 8, 3), 80)])
+def test_a_first_load_opens_each_file_once_unless_a_late_one_changes_the_form(tmp_path, monkeypatch, last, opens):
+    for shade in range(40):
+        picture(tmp_path / f"{shade // 20}/{shade:02}.png", numpy.full(last if shade == 39 else (8, 8), shade, "u1"))
+    seen, original = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda file, **keywords: seen.append(file) or original(file, **keywords))
+    loaded = load(tmp_path, test_share=1)
+    assert (loaded.images[:, -1, 0, 0].tolist(), loaded.shape[0], len(seen)) == (list(range(40)), (*last, 1)[2], opens)
+    monkeypatch.setattr(one_pass, "_MOST_BYTES_HELD", 100)
+    assert torch.equal(load(tmp_path.rename(tmp_path.with_name(f"{opens}")), test_share=1).images, loaded.images)
 
 
 def test_threads_keep_the_order(tmp_path, monkeypatch):

@@ -1,7 +1,10 @@
 """Errors that the caller can fix."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
+
+USERS_MODULE = "robcaps_user_"  # how the module of a `file.py:factory` is named
 
 
 class RobcapsError(Exception):
@@ -31,3 +34,11 @@ def first_line(error: BaseException) -> str:
     """Summarise somebody else's exception for one of our messages."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def users_line(error: BaseException) -> str:
+    """The last line of a `file.py:factory` that an exception passed through: ` at FILE, line N`, or nothing."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__", "").startswith(USERS_MODULE):
+            return f" at {frame.f_code.co_filename}, line {line}"
+    return ""

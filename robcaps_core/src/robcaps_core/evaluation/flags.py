@@ -6,7 +6,9 @@ from typing import Any
 import numpy
 
 from robcaps_core.evaluation.job import Job
+from robcaps_core.evaluation.labels_fit import check_classes_match, class_order_flags
 from robcaps_core.evaluation.metrics import proportion
+from robcaps_core.evaluation.pixels_fit import pixel_flags
 from robcaps_core.evaluation.sweep import Sweep
 from robcaps_core.interfaces.attack import Attack
 
@@ -17,13 +19,16 @@ _SATURATING_LEAD = 80  # near it, the runner-up's probability underflows in floa
 
 
 def model_flags(job: Job) -> list[str]:
+    """Reasons to doubt the clean accuracy. Labels that cannot be the model's at all are refused."""
+    check_classes_match(job)
     flags = []
     accuracy = proportion(numpy.equal(job.prediction.numpy(), job.labels.numpy()))
-    if len(job) >= _FEWEST_FOR_CHANCE and accuracy.low <= 1.2 / job.victim.classes:
+    if not accuracy.value or (len(job) >= _FEWEST_FOR_CHANCE and accuracy.low <= 1.2 / job.victim.classes):
         flags.append(
             f"near-chance: clean accuracy is {accuracy.value:.1%} over {job.victim.classes} classes. "
             "Check the weights, the normalisation (mean and std) and the order of the classes."
         )
+    flags += class_order_flags(job) + pixel_flags(job)
     card = job.victim.model.card
     if card and (share := card.share_seen(job.split)) > _HARMLESS_SHARE_SEEN:
         flags.append(f"seen-in-training: the model was trained on about {share:.0%} of these images. Use others.")

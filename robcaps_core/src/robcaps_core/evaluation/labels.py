@@ -10,9 +10,9 @@ from robcaps_core.plugins.registry import registry
 
 def budget_label(budget: float) -> str:
     """Grey levels as `8/255`, unless the budget is a short decimal anyway."""
-    levels = budget * 1020
+    levels = budget * 5100
     is_short = abs(budget - round(budget, 4)) < 1e-12
-    return f"{round(levels) / 4:g}/255" if abs(levels - round(levels)) < 1e-6 and not is_short else f"{budget:.6g}"
+    return f"{round(levels) / 20:g}/255" if abs(levels - round(levels)) < 1e-6 and not is_short else f"{budget:.6g}"
 
 
 def words(name: str) -> str:

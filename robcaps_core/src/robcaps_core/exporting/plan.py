@@ -10,7 +10,6 @@ from typing import Any
 
 from torch import Tensor
 
-from robcaps_core.errors import RobcapsError
 from robcaps_core.evaluation import request
 from robcaps_core.evaluation.balls import Ball
 from robcaps_core.exporting import destination, rounding
@@ -46,8 +45,6 @@ class ExportPlan:
         samples = "all" if samples is None and attack is None else samples
         self.indices = request.choose_samples(split, samples, seed).sort().values
         labels = split.labels[self.indices].long().tolist()
-        if split.class_names and max(labels) >= len(split.class_names):
-            raise RobcapsError(f"Label {max(labels)} is out of range: there are {len(split.class_names)} class names.")
         self._contents = Contents(self.indices.tolist(), labels, tuple(split.class_names), split.shape)
         self._writer = destination.choose_writer(self._path)
         self._writer.check(self._contents)

@@ -1,5 +1,6 @@
 """From a name to an untrained model."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -69,7 +70,7 @@ def build_from_card(card: ModelCard, plugin: Plugin) -> Model:
     """Build the card's architecture, without its defences."""
     spec = ModelSpec(card.shape, card.classes, card.routing, card.mean, card.std)
     build, options = plugin.load(), plugin.configure(card.options)
-    if not names_a_file(plugin.name) and card.shape[1] * card.shape[2] * card.classes > 2**16:
+    if not names_a_file(plugin.name) and max(3, card.shape[0]) * math.prod(card.shape[1:]) * card.classes > 3 * 2**16:
         with torch.device("meta"):
             _check_size(build(spec, options), card)
     with torch.inference_mode(False):
@@ -87,6 +88,11 @@ def build_from_card(card: ModelCard, plugin: Plugin) -> Model:
 def _check_size(weightless: Model, card: ModelCard) -> None:
     """Unshared capsule weights grow with pixels times classes, and would exhaust memory before any error."""
     count = sum(parameter.numel() for parameter in weightless.parameters())
+    if card.stored_values is not None and count > card.stored_values:
+        raise RobcapsError(
+            f"The checkpoint describes a {card.name} of {count:,} parameters, and holds {card.stored_values:,} values. "
+            "It is damaged: download or train it again."
+        )
     if count > MOST_PARAMETERS:
         raise RobcapsError(
             f"{card.name} would have {count:,} parameters for {card.shape[1]}×{card.shape[2]} pixels and "

@@ -1,6 +1,9 @@
 """What a model is and how it was trained. It is stored with the weights."""
 
-from dataclasses import dataclass
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from robcaps_core.errors import RobcapsError
@@ -10,6 +13,14 @@ from robcaps_core.options import Choice
 
 # A smaller share is taken for stray duplicates, and is only flagged.
 _MOST_SEEN = 0.2
+_MOST_CLASSES = 100_000
+_MOST_IMAGE_VALUES = 2**26
+_MOST_NAMES_SHOWN = 50
+
+LIST_THE_CLASSES = (
+    "For an ImageNet model add --set dataset.classes=imagenet; for another, give that option a file of its classes "
+    "in order, one to a line."
+)
 
 
 @dataclass(frozen=True)
@@ -26,13 +37,24 @@ class ModelCard:
     class_names: tuple[str, ...] = ()
     defences: tuple[Choice, ...] = ()
     training: dict[str, Any] | None = None  # data, recipe, seed, versions, history and the hashes of `seen`
+    stored_values: int | None = field(default=None, compare=False)  # in the file that the card was read from
+
+    def __post_init__(self) -> None:
+        if self.classes > _MOST_CLASSES:
+            raise RobcapsError(
+                f"A model has at most {_MOST_CLASSES:,} classes, not {self.classes:,}. Number the labels 0, 1, 2..."
+            )
+        if math.prod(self.shape) > _MOST_IMAGE_VALUES:
+            raise RobcapsError(f"An image has at most {_MOST_IMAGE_VALUES:,} values, not {_sides(self.shape)}.")
 
     def to_dict(self) -> dict[str, Any]:
         routing = self.routing.to_dict() if self.routing else None
-        return vars(self) | {"routing": routing, "defences": [defence.to_dict() for defence in self.defences]}
+        content = {key: value for key, value in vars(self).items() if key != "stored_values"}
+        return content | {"routing": routing, "defences": [defence.to_dict() for defence in self.defences]}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ModelCard":
+        _check_types(stored)
         values: dict[str, Any] = {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
         values["routing"] = stored["routing"] and Choice.from_dict(stored["routing"])
         values["defences"] = tuple(Choice.from_dict(defence) for defence in stored["defences"])
@@ -52,10 +74,16 @@ class ModelCard:
         trained_on = self.training["dataset"] if self.training else None
         hint = f" These weights were trained on {trained_on}." if trained_on else ""
         if split.shape != self.shape:
-            ours, theirs = ("×".join(map(str, shape)) for shape in (self.shape, split.shape))
-            raise RobcapsError(f"{self.name} was built for images of {ours}, and {data} has {theirs}.{hint}")
+            channels, height, width = self.shape
+            fix = _setting(split, size=f"{height},{width}", channels=str(channels))
+            raise RobcapsError(
+                f"{self.name} was built for images of {_sides(self.shape)}, and {data} has {_sides(split.shape)}."
+                f"{hint} {fix or 'Use data of that shape.'}"
+            )
         if self.class_names and split.class_names and self.class_names != split.class_names:
-            raise RobcapsError(f"{_class_difference(self.class_names, split.class_names, data)}{hint}")
+            fits = set(split.class_names) <= set(self.class_names)
+            fix = class_order_fix(split, self.class_names) if fits else "Use data with the model's classes."
+            raise RobcapsError(f"{_class_difference(self.class_names, split.class_names, data)}{hint} {fix}")
         origin = split.dataset.test_is_training_data_of if split.dataset else ""
         if self.training and origin and self.training["source"] == origin:
             raise RobcapsError(
@@ -85,6 +113,47 @@ class ModelCard:
             return False
         is_own = train.digest() == self.training["data_sha256"]
         return is_own and seen.share_seen(test, seen.remember(train)) > _MOST_SEEN
+
+
+def class_order_fix(split: Split, names: Sequence[str] = ()) -> str:
+    """How to number the split's classes as a model does, whose `names` may be known."""
+    if names and len(names) <= _MOST_NAMES_SHOWN and not any("," in name for name in names):
+        return _setting(split, classes=",".join(names)) or f"Number the labels in the order {', '.join(names)}."
+    if _setting(split, classes=""):
+        return LIST_THE_CLASSES
+    return "Number the labels as the model numbers its classes."
+
+
+def _setting(split: Split, **options: str) -> str:
+    """Advice to set these options, if the split's data set has them."""
+    if split.dataset is None or not options.keys() <= split.dataset.choice.options.keys():
+        return ""
+    return f"Add {' '.join(f'--set dataset.{name}={shlex.quote(value)}' for name, value in options.items())} to fit."
+
+
+def _sides(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape))
+
+
+def _check_types(stored: dict[str, Any]) -> None:
+    """A stored card may come from anyone, and is used long after it is read."""
+    sizes, training = [*stored["shape"], stored["classes"]], stored["training"]
+    numbers = [*(stored["mean"] or ()), *(stored["std"] or ())]
+    is_sound = {
+        "name": isinstance(stored["name"], str),
+        "options": isinstance(stored["options"], dict),
+        "shape": len(sizes) == 4 and all(type(size) is int and size > 0 for size in sizes),
+        "mean or std": all(isinstance(number, int | float) for number in numbers),
+        "class names": all(isinstance(name, str) for name in stored["class_names"]),
+        "training record": training is None
+        or (
+            training.keys() >= {"dataset", "source", "recipe", "data_sha256"}
+            and all(type(value) is int for value in training["seen"])
+            and all(isinstance(flag, str) for flag in training.get("flags", []))
+        ),
+    }
+    if faulty := [what for what, holds in is_sound.items() if not holds]:
+        raise ValueError(f"its card has a faulty {faulty[0]}")
 
 
 def _class_difference(ours: tuple[str, ...], theirs: tuple[str, ...], data: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import pickle
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ from torch import Tensor, nn
 from robcaps_core import storage
 from robcaps_core.errors import RobcapsError, first_line
 from robcaps_core.interfaces.model import Model
-from robcaps_core.models.card import ModelCard
+from robcaps_core.models.card import LIST_THE_CLASSES, ModelCard
 
 FORMAT = 1
 _METADATA_KEY = "robcaps"
 _NESTING_KEYS = ("state_dict", "model_state_dict", "model", "net")
-_PREFIXES = ("module.", "_orig_mod.", "model.")
+_PREFIXES = ("module.", "model.")
+_COMPILED = "_orig_mod."
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> None:
@@ -57,8 +59,9 @@ def read_weights(given: storage.PathLike) -> tuple[dict[str, Tensor], ModelCard 
             is_safetensors = file.read(9)[8:] == b"{"
         if is_safetensors:
             tensors, content = read_tensors(path)
-            return tensors, ModelCard.from_dict(content["card"]) if content else None
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+            values = sum(tensor.numel() for tensor in tensors.values())
+            return tensors, replace(ModelCard.from_dict(content["card"]), stored_values=values) if content else None
+        return _state_dict_in(torch.load(path, map_location="cpu", weights_only=True), path), None
     except RobcapsError:
         raise
     except pickle.UnpicklingError as error:
@@ -67,8 +70,9 @@ def read_weights(given: storage.PathLike) -> tuple[dict[str, Tensor], ModelCard 
             "code. Download it again, or save only `model.state_dict()`."
         ) from error
     except Exception as error:  # the readers raise many kinds on a damaged file
-        raise RobcapsError(f"{path} is truncated, or is not a weights file ({first_line(error)}).") from error
-    return _state_dict_in(stored, path), None
+        raise RobcapsError(
+            f"{path} is truncated, or is not a weights file ({first_line(error)}). Download or save it again."
+        ) from error
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -80,17 +84,24 @@ def is_checkpoint(path: Path) -> bool:
 
 def _state_dict_in(stored: object, path: Path) -> dict[str, Tensor]:
     if isinstance(stored, Mapping):
-        if stored and all(isinstance(value, Tensor) for value in stored.values()):
+        if stored and all(isinstance(key, str) and isinstance(value, Tensor) for key, value in stored.items()):
             return dict(stored)
         for key in _NESTING_KEYS:
             if isinstance(stored.get(key), Mapping):
                 return _state_dict_in(stored[key], path)
-    raise RobcapsError(f"{path} holds no state dict, at its top or under any of: {', '.join(_NESTING_KEYS)}.")
+    raise RobcapsError(
+        f"{path} holds no state dict, at its top or under any of: {', '.join(_NESTING_KEYS)}. "
+        "Save `model.state_dict()`."
+    )
 
 
 def load_weights(module: nn.Module, tensors: dict[str, Tensor], path: storage.PathLike, name: str) -> None:
     """Load every tensor that the module has and no other, or say how the two differ."""
     wanted = module.state_dict()
+    # `torch.compile` adds this to the keys, at any depth, and either side may have been compiled.
+    names = {key.replace(_COMPILED, ""): key for key in wanted}
+    wanted = {plain: wanted[key] for plain, key in names.items()}
+    tensors = {key.replace(_COMPILED, ""): tensor for key, tensor in tensors.items()}
     while not tensors.keys() & wanted.keys():
         prefix = next((prefix for prefix in _PREFIXES if tensors and all(k.startswith(prefix) for k in tensors)), None)
         if prefix is None:
@@ -108,5 +119,16 @@ def load_weights(module: nn.Module, tensors: dict[str, Tensor], path: storage.Pa
     }
     if any(differences.values()):
         found = "; ".join(f"{len(keys)} {what} ({keys[0]})" for what, keys in differences.items() if keys)
-        raise RobcapsError(f"The tensors in {path} do not fit {name}: {found}. Check the model and the data set.")
-    module.load_state_dict(tensors, strict=False)
+        raise RobcapsError(f"The tensors in {path} do not fit {name}: {found}. {_misfit_fix(wanted, tensors)}")
+    try:
+        module.load_state_dict({names[key]: tensor for key, tensor in tensors.items()}, strict=False)
+    except RuntimeError as error:
+        raise RobcapsError(f"{path} holds sparse, quantised or empty tensors. Save plain ones.") from error
+
+
+def _misfit_fix(wanted: dict[str, Tensor], tensors: dict[str, Tensor]) -> str:
+    """A last layer of another length means that the weights know other classes than the data has."""
+    last = next(reversed(wanted), "")
+    if last in tensors and not nn.parameter.is_lazy(wanted[last]) and wanted[last].shape[:1] != tensors[last].shape[:1]:
+        return f"They may be for other classes than the data has. {LIST_THE_CLASSES}"
+    return "Check the model and the data set."

@@ -7,7 +7,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -17,9 +17,9 @@ import torch
 from torch import nn
 
 from robcaps_core import fingerprints
-from robcaps_core.errors import RobcapsError, UnknownNameError, first_line
+from robcaps_core.errors import USERS_MODULE, RobcapsError, UnknownNameError, first_line, users_line
 from robcaps_core.interfaces.model import Model, ModelSpec
-from robcaps_core.models.wrapper import Wrapper
+from robcaps_core.models.wrapper import Wrapper, uncompiled
 from robcaps_core.options import Options, option
 from robcaps_core.plugins.declaration import Plugin
 
@@ -49,9 +49,9 @@ def factory_plugin(name: str) -> Plugin:
     def build(spec: ModelSpec, options: FactoryOptions) -> Model:
         with _as_a_script(path, name):
             module = _call(_import(path), attribute, spec)
-        if not isinstance(module, nn.Module):
-            raise RobcapsError(f"{name} must return an `nn.Module`, and returned a {type(module).__name__}.")
-        return _as_model(module, spec, options)
+            if not isinstance(module, nn.Module):
+                raise RobcapsError(f"{name} must return an `nn.Module`, and returned a {type(module).__name__}.")
+            return _as_model(uncompiled(module), spec, options)
 
     return Plugin("model", name, "The user's own model.", build, FactoryOptions)
 
@@ -102,15 +102,16 @@ def _as_a_script(path: Path, name: str) -> Iterator[None]:
     except RobcapsError:
         raise
     except (Exception, SystemExit) as error:
-        raise RobcapsError(f"Building {name} failed ({first_line(error)}).") from error
+        raise RobcapsError(f"Building {name} failed{users_line(error)} ({first_line(error)}).") from error
     finally:
-        sys.path.remove(str(path.parent))
+        with suppress(ValueError):  # the file may have set the path itself
+            sys.path.remove(str(path.parent))
         packages = {module.partition(".")[0] for module in _modules_under(path.parent)} - before
         _imported_by_factories.update(module for module in sys.modules if module.partition(".")[0] in packages)
 
 
 def _import(path: Path) -> ModuleType:
-    name = f"robcaps_user_{fingerprints.settings_hash(str(path))[:12]}"
+    name = f"{USERS_MODULE}{fingerprints.settings_hash(str(path))[:12]}"
     module = importlib.util.module_from_spec(importlib.util.spec_from_file_location(name, path))  # type: ignore[arg-type]
     sys.modules[name] = module
     # From the source itself: cached bytecode can miss an edit made within the same second.

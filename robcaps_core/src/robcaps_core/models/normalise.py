@@ -1,6 +1,7 @@
 """Input normalisation, as a model's first layer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,17 +16,18 @@ def read_statistics(given: Statistics, what: str) -> tuple[float, ...] | None:
     """Read `mean` or `std`: one number, or one for each channel."""
     if given is None:
         return None
-    items = (
-        given.replace(",", " ").split()
-        if isinstance(given, str)
-        else torch.as_tensor(given, dtype=torch.float64).flatten().tolist()
-    )
+    items = given.replace(",", " ").split() if isinstance(given, str) else _flattened(given)
     values = tuple(parse_number(item.strip("()[]") if isinstance(item, str) else item, what) for item in items)
     if not values or (what == "std" and min(values) <= 0):
         raise RobcapsError(f"{what} must be one number or one for each channel, and std above 0, not {given!r}.")
     if max(map(abs, values)) > 2:
         raise RobcapsError(f"{what} {given!r} is on the scale of 0-255, and images lie in [0, 1]. Divide it by 255.")
     return values
+
+
+def _flattened(given: Any) -> list[object]:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    return [item for part in given for item in _flattened(part)] if isinstance(given, list | tuple) else [given]
 
 
 class Normalise(nn.Module):

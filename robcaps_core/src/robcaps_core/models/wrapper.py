@@ -1,7 +1,7 @@
 """Presenting any `nn.Module` as a `Model`."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, get_args
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from robcaps_core.errors import RobcapsError, UnknownNameError
 from robcaps_core.interfaces.model import Model, ScoreKind
 from robcaps_core.models.normalise import Normalise, Statistics, read_statistics
+from robcaps_core.models.single_precision import SinglePrecision
 
 _SCORE_KEYS = ("logits", "scores", "out")
 
@@ -24,6 +25,7 @@ class Wrapper(Model):
         self.training = getattr(module, "training", False)
         self.scores_are = scores or "logits"
         self.given_scores = scores
+        self._casts = False
 
     def forward(self, images: Tensor) -> Tensor:
         scores = self._output(images)
@@ -32,9 +34,9 @@ class Wrapper(Model):
 
     def recognise_scores(self, images: Tensor) -> None:
         """Tell logits from probabilities and capsule lengths, unless the caller has said which they are."""
+        output = self._first_output(images).float()
         if self.given_scores:
             return
-        output = self._output(images.clone()).float()
         if output.dim() == 3:
             self.scores_are = "lengths"
         elif not _in_unit_range(output):
@@ -47,11 +49,23 @@ class Wrapper(Model):
                 output = self._output(torch.cat([images * 64 - 32, 32 - images * 64]))
             self.scores_are = "lengths" if _in_unit_range(output) else "logits"
 
+    def _first_output(self, images: Tensor) -> Tensor:
+        """A borrowed module's weights are float32, which a cast such as `images.half()` in its forward pass misses."""
+        try:
+            return self._output(images.clone())
+        except RuntimeError as error:
+            if self._casts or "type" not in str(error):
+                raise
+        self._casts = True
+        return self._output(images.clone())
+
     def _output(self, images: Tensor) -> Tensor:
         if len(images) == 1:
             # Many networks lose their batch axis to a bare `squeeze()`, and an attack's batch can shrink to one.
             return self._output(torch.cat([images, images]))[:1]
-        output = self.module(self.normalise(images))
+        with SinglePrecision() if self._casts else nullcontext():
+            output = self.module(self.normalise(images))
+        output = getattr(output, "logits", output)
         if isinstance(output, Mapping):
             output = next((output[key] for key in _SCORE_KEYS if key in output), tuple(output.values()))
         if isinstance(output, tuple | list):
@@ -98,6 +112,11 @@ def _only_scores(outputs: tuple[object, ...] | list[object], images: Tensor) -> 
     return tensors[0] if tensors else outputs
 
 
+def uncompiled(module: nn.Module) -> nn.Module:
+    """What `torch.compile` was given. An attack's batches change size, and each size would be compiled again."""
+    return getattr(module, "_orig_mod", module)
+
+
 def wrap(
     module: nn.Module, *, mean: Statistics = None, std: Statistics = None, scores: ScoreKind | None = None
 ) -> Wrapper:
@@ -107,6 +126,11 @@ def wrap(
     """
     if scores is not None and scores not in get_args(ScoreKind):
         raise UnknownNameError("kind of scores", scores, get_args(ScoreKind))
+    if not isinstance(module, nn.Module):
+        raise RobcapsError(f"Only an `nn.Module` can be wrapped, not a {type(module).__name__}. Call it from one.")
+    module = uncompiled(module)
+    if isinstance(module, Model):
+        scores = scores or (module.given_scores if isinstance(module, Wrapper) else module.scores_are)
     normalise = Normalise(read_statistics(mean, "mean") or (0.0,), read_statistics(std, "std") or (1.0,))
     home = next(module.parameters(), None)
     return Wrapper(module, normalise if home is None else normalise.to(home.device), scores)

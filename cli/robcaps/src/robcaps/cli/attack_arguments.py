@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from robcaps.cli.faults import naming_faults
 from robcaps.cli.settings import Settings, read_settings, share_out
 from robcaps.cli.shared_options import shared_options
 from robcaps_core.errors import RobcapsError
@@ -29,7 +30,7 @@ def attack_arguments(*, model: str, attack: str, eps: str, samples: str = "") ->
         ),
         click.option("--steps", metavar="N", help="Steps of the attack."),
         click.option("--samples", metavar="N|all", help=samples),
-        click.option("--batch-size", type=click.IntRange(min=1), metavar="N", help="Images per pass."),
+        click.option("--batch-size", type=click.IntRange(1, 2**20), metavar="N", help="Images per pass."),
         click.option(
             "--seed",
             type=click.IntRange(0, 2**32 - 1),
@@ -40,7 +41,7 @@ def attack_arguments(*, model: str, attack: str, eps: str, samples: str = "") ->
     )
 
     def decorate(command: Command) -> Command:
-        command = shared_options(command)
+        command = shared_options(naming_faults()(command))
         for option in reversed(options):
             command = option(command)
         return command

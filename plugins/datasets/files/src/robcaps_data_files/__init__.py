@@ -19,13 +19,23 @@ class HeldOutOptions(Options):
 class FilesOptions(HeldOutOptions):
     path: str = option("", "A folder of class folders, a CSV of file and label, or an .npz file.")
     size: tuple[int, ...] = option((), "Resize to SIDE or HEIGHT,WIDTH.", minimum=1, maximum=LONGEST_SIDE)
+    crop: float | None = option(
+        None, "Keep the centre and the proportions: this share of the shorter side.", minimum=0.1, maximum=1
+    )
+    interpolation: str = option("bilinear", "How images are resized.", choices=("bilinear", "bicubic"))
     channels: int | None = option(None, "1 or 3. By default 1 when every image is grey.", minimum=1, maximum=3)
     bits: int | None = option(None, "Bits in use in 16-bit images. By default measured.", minimum=8, maximum=16)
-    classes: tuple[str, ...] = option((), "The class names, in the order of the model's outputs.")
+    classes: tuple[str, ...] = option(
+        (), "The model's classes in order: names, a file of one to a line, or imagenet, which also resizes and crops."
+    )
     mirrors: bool = option(False, "Whether a horizontal flip keeps the label, so that training may use it.")
     images: str = option("", "The folder that a CSV's file names start from. By default the CSV's own.")
     file_column: str = option("", "A CSV's column of file names: its heading, or its number from 1.")
     label_column: str = option("", "A CSV's column of labels: its heading, or its number from 1.")
+
+    @property
+    def is_imagenet(self) -> bool:
+        return [name.strip().lower() for name in self.classes] == ["imagenet"]
 
     def __post_init__(self) -> None:
         if len(self.size) > 2:

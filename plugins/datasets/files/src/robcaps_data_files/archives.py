@@ -17,6 +17,7 @@ from robcaps_data_files.splitting import split_named
 from robcaps_data_files.walking import composed
 
 MOST_BYTES = 2**32
+MOST_LABELS = 5_000_000  # zeros pack to nothing, and each label becomes several objects
 
 Array = NDArray[Any]
 
@@ -85,5 +86,7 @@ def _label_texts(labels: Array, what: str) -> list[str]:
         if not (labels.dtype.kind in "biuf" and numpy.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()):
             raise RobcapsError(f"{what} has shape {labels.shape} and is not one-hot. Give one class for each image.")
         labels = labels.argmax(1)
+    if labels.size > MOST_LABELS:
+        raise RobcapsError(f"{what} has {labels.size:,} entries, and the limit is {MOST_LABELS:,}. Keep fewer.")
     values = (labels.astype(int) if labels.dtype == bool else labels).reshape(-1).tolist()
     return [composed((value.decode() if isinstance(value, bytes) else str(value)).strip()) for value in values]

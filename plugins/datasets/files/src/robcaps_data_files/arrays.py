@@ -1,5 +1,6 @@
 """Bringing arrays of any usual layout and range to images (N, C, H, W)."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,13 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from robcaps_core import RobcapsError
+from robcaps_core.inputs import ROUNDING_NOISE
 from robcaps_data_files import FilesOptions
-from robcaps_data_files.archives import Array
+from robcaps_data_files.archives import MOST_BYTES, Array
 from robcaps_data_files.decoding import Form
-from robcaps_data_files.forms import Survey, choose_form
+from robcaps_data_files.forms import Survey, form_by_options
 
 _LUMA = (0.299, 0.587, 0.114)  # as Pillow's, so that arrays and files turn grey alike
-_ROUNDING_NOISE = 1e-4
 _VALUES_AT_ONCE = 2**22
 
 
@@ -30,13 +31,19 @@ def select_images(
     is_float, high = arrays[0].dtype.kind == "f", _highest(path, arrays)
     brightest = int(high) if not is_float and (high > 255 or arrays[0].dtype == numpy.uint16) else None
     found = Survey(height, width, is_uniform=True, is_grey=channels < 3, brightest=brightest)
-    form, notes = choose_form(found, options.size, options.channels, options.bits)
-    white = 2**form.bits - 1 if brightest is not None else 1 if high <= 1 + _ROUNDING_NOISE else 255
+    form, notes = form_by_options(found, options)
+    white = 2**form.bits - 1 if brightest is not None else 1 if high <= 1 + ROUNDING_NOISE else 255
     if is_float == (white == 255) and brightest is None and arrays[0].dtype != bool:
         notes.append(f"The pixels are {arrays[0].dtype} and reach {high:g}, so {white} was taken as white.")
 
-    images = torch.empty(len(positions), *form.shape, dtype=torch.float32 if is_float else torch.uint8)
-    rows, done, step = numpy.array(positions, dtype=int), 0, max(1, _VALUES_AT_ONCE // arrays[0][0].size)
+    dtype, values = torch.float32 if is_float else torch.uint8, math.prod(form.shape)
+    if (size := len(positions) * values * dtype.itemsize) > MOST_BYTES:
+        raise RobcapsError(
+            f"The images of {path} would take {size / 2**30:.1f} GiB at {form.height}×{form.width}, and the limit is "
+            f"{MOST_BYTES // 2**30} GiB. Lower dataset.size, or store them as files in class folders."
+        )
+    images = torch.empty(len(positions), *form.shape, dtype=dtype)
+    rows, done, step = numpy.array(positions, dtype=int), 0, max(1, _VALUES_AT_ONCE // max(values, arrays[0][0].size))
     for array in arrays:
         mine = rows[(rows >= 0) & (rows < len(array))]
         for start in range(0, len(mine), step):
@@ -68,7 +75,7 @@ def _highest(path: Path, arrays: Sequence[Array]) -> float:
     bounds = numpy.array([(array.min(), array.max()) for array in arrays], dtype=float)
     low, high = bounds.min(), bounds.max()
     if arrays[0].dtype.kind == "f":
-        is_usual = low >= -_ROUNDING_NOISE and (high <= 1 + _ROUNDING_NOISE or 16 < high <= 255)
+        is_usual = low >= -ROUNDING_NOISE and (high <= 1 + ROUNDING_NOISE or 16 < high <= 255)
     else:
         is_usual = low >= 0 and high < 2**16
     if not is_usual:
@@ -85,6 +92,8 @@ def _conform(images: Tensor, form: Form) -> Tensor:
         images = images[:, :-1] * opacity + (1 - opacity)
     if images.shape[1] > form.channels:
         images = (images * torch.tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+    left, top, right, bottom = map(round, form.window(*images.shape[2:]))
+    images = images[..., top : max(bottom, top + 1), left : max(right, left + 1)]
     if images.shape[2:] != form.shape[1:]:
-        images = functional.interpolate(images, form.shape[1:], mode="bilinear", antialias=True)
+        images = functional.interpolate(images, form.shape[1:], mode=form.interpolation, antialias=True)
     return images.clamp(0, 1).expand(-1, form.channels, -1, -1)

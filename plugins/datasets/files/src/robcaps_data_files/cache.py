@@ -10,10 +10,16 @@ import PIL
 from filelock import FileLock
 
 from robcaps_core import RobcapsError, storage
+from robcaps_core.errors import first_line
 from robcaps_core.fingerprints import settings_hash
-from robcaps_data_files.reading import reading
 
 _FORMAT = 1  # raise it whenever decoding gives other pixels
+MOST_UNCACHED = 32
+
+
+def is_worth_caching(images: int) -> bool:
+    """A few images are decoded sooner than an entry is locked, written and flushed."""
+    return images > MOST_UNCACHED
 
 
 @contextmanager
@@ -39,7 +45,11 @@ def cached(
 def _signature(files: Sequence[str]) -> str:
     digest = hashlib.sha256(f"{_FORMAT} {PIL.__version__}".encode())
     for file in files:
-        with reading(file, "an image", "Restore or remove it."):
+        try:
             status = os.stat(file)  # noqa: PTH116 - building a Path costs more than the call
+        except OSError as error:
+            raise RobcapsError(
+                f"Cannot read {file} as an image ({first_line(error)}). Restore or remove it."
+            ) from error
         digest.update(os.fsencode(f"{file}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))
     return digest.hexdigest()

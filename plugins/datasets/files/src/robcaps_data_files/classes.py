@@ -4,9 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from robcaps_core import RobcapsError
+from robcaps_data_files import imagenet
 from robcaps_data_files.listing import Listing
+from robcaps_data_files.reading import read_text
 from robcaps_data_files.walking import composed
 
 MOST_CLASSES = 30_000
@@ -25,9 +28,11 @@ class Classes:
 def number_classes(listing: Listing, declared: Sequence[str]) -> Classes:
     """Whole numbers are class numbers. Names are numbered as `declared`, or else in alphabetical order."""
     counts = Counter(sample.label for sample in listing.samples)
+    if len(declared) == 1:
+        declared = _names_in(Path(declared[0]).expanduser())
     names = tuple(composed(name.strip()) for name in declared or listing.class_names)
-    if len(set(map(_identity, names))) < len(names):
-        raise RobcapsError(f"The class names repeat: {', '.join(names)}. Give each once.")
+    if repeated := [name for name, count in Counter(map(_identity, names)).items() if count > 1]:
+        raise RobcapsError(f"The class names repeat: {_some(repeated)}. Give each once.")
     are_numbers = all(_class_number(label) is not None for label in counts)
     if are_numbers and not (declared and set(counts) <= set(names)):
         classes = _by_number(listing, names)
@@ -40,6 +45,30 @@ def number_classes(listing: Listing, declared: Sequence[str]) -> Classes:
     if not names:
         _check_seen_in_training(listing, classes)
     return classes
+
+
+def number_as_imagenet(listing: Listing) -> Classes:
+    """Each label is a class's name, synset or number."""
+    names, files = imagenet.class_names(), {sample.label: sample.file for sample in reversed(listing.samples)}
+    numbers = {}
+    for label, file in files.items():
+        number = _class_number(label)
+        numbers[label] = (
+            imagenet.class_number(label, f" ({file})") if number is None or number >= len(names) else number
+        )
+    return Classes(names, numbers)
+
+
+def _names_in(path: Path) -> list[str]:
+    fix = "Give dataset.classes two names or more, a UTF-8 file with one to a line, or `imagenet`."
+    names = read_text(path, "a list of classes", fix).strip().splitlines()
+    if not 2 <= len(names) <= MOST_CLASSES or not all(name.strip() for name in names):
+        raise RobcapsError(f"{path} must name from 2 to {MOST_CLASSES:,} classes, one to a line, with no blank lines.")
+    return names
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
 
 
 def _class_number(label: str) -> int | None:
@@ -107,9 +136,7 @@ def _positions(listing: Listing, names: tuple[str, ...]) -> dict[str, int]:
     numbers = {}
     for label in dict.fromkeys(sample.label for sample in listing.samples):
         if _identity(label) not in positions:
-            raise RobcapsError(
-                f"The label {label!r}{_example(listing, label)} is not among {', '.join(names)}. Add it."
-            )
+            raise RobcapsError(f"The label {label!r}{_example(listing, label)} is not among {_some(names)}. Add it.")
         numbers[label] = positions[_identity(label)]
     return numbers
 

@@ -10,11 +10,12 @@ from robcaps_core import RobcapsError, Split
 from robcaps_data_files import TEST_SHARE, FilesOptions
 from robcaps_data_files.archives import Array, read_archive
 from robcaps_data_files.arrays import select_images
-from robcaps_data_files.classes import number_classes
+from robcaps_data_files.classes import number_as_imagenet, number_classes
 from robcaps_data_files.folders import list_folder
-from robcaps_data_files.forms import choose_form, survey
+from robcaps_data_files.forms import form_by_options, survey
 from robcaps_data_files.listing import Listing, Sample
 from robcaps_data_files.mapped import decoded_split
+from robcaps_data_files.one_pass import OnePass
 from robcaps_data_files.splitting import HeldOutDataset, split_note, stratified
 from robcaps_data_files.tables import list_table
 
@@ -33,18 +34,20 @@ class Files(HeldOutDataset):
 
     def load(self, split: str) -> Split:
         listing, arrays = self._list()
-        classes = number_classes(listing, self.options.classes)
+        options = self.options
+        classes = number_as_imagenet(listing) if options.is_imagenet else number_classes(listing, options.classes)
         labels = [classes.numbers[sample.label] for sample in listing.samples]
         chosen, split_notes = self._choose(listing.samples, labels, split)
         labels = [labels[position] for position in chosen]
         if arrays:
-            images, notes = select_images(self._path, arrays, chosen, self.options)
+            images, notes = select_images(self._path, arrays, chosen, options)
             loaded = Split(images, torch.tensor(labels, dtype=torch.int64))
         else:
             files = [sample.file for sample in listing.samples]
-            found = survey(self._path, files)
-            form, notes = choose_form(found, self.options.size, self.options.channels, self.options.bits)
-            loaded = decoded_split(self._path, split, [files[position] for position in chosen], labels, form)
+            wanted = [files[position] for position in chosen]
+            reader = OnePass(wanted, options)
+            form, notes = form_by_options(survey(self._path, files, reader.header), options)
+            loaded = decoded_split(self._path, split, wanted, labels, form, reader.pixels)
         return replace(loaded, class_names=classes.names, notes=(*split_notes, *notes, *classes.notes, *listing.notes))
 
     def _list(self) -> tuple[Listing, list[Array]]:
@@ -65,9 +68,18 @@ class Files(HeldOutDataset):
         stated, share = {sample.split for sample in samples}, self.options.test_share
         tested = next((name for name in ("test", "val") if name in stated), None)
         if tested is None:
+            share = 1 if self.options.is_imagenet and share == TEST_SHARE else share
             if split == "train" and share == 1:
-                raise RobcapsError("With test_share=1 there is nothing to train on. Give --weights, or lower it.")
-            return stratified([sample.key for sample in samples], labels, share, split), [split_note(share)]
+                raise RobcapsError(
+                    "Every image is a test image, so there is nothing to train on. "
+                    "Give --weights, or a lower dataset.test_share."
+                )
+            if not (chosen := stratified([sample.key for sample in samples], labels, share, split)):
+                raise RobcapsError(
+                    f"Each class of {self._path} has one image, which leaves none to test on. "
+                    "For weights that were trained elsewhere, add --set dataset.test_share=1."
+                )
+            return chosen, [split_note(share)]
         if share != TEST_SHARE and not (share == 1 and stated == {tested}):
             raise RobcapsError(f"{self._path} has a {tested} split of its own, so test_share does not apply. Drop it.")
         if split == "train" and "train" not in stated:

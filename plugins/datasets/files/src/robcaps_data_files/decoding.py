@@ -29,10 +29,24 @@ class Form:
     height: int
     width: int
     bits: int = 16  # how many of a 16-bit image's are in use
+    crop: float | None = None  # the share of the tighter side that is kept; None stretches
+    interpolation: str = "bilinear"
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
+
+    def window(self, height: int, width: int) -> tuple[float, float, float, float]:
+        """The left, top, right and bottom of what is kept of an image, as torchvision resizes and then crops."""
+        if self.crop is None:
+            return 0, 0, width, height
+        # The small addition keeps a side that is meant to be whole from being rounded down.
+        least_height, least_width = (int(side / self.crop + 1e-6) for side in (self.height, self.width))
+        tall = max(least_height, height * least_width // width)
+        wide = max(least_width, width * least_height // height)
+        top, left = round((tall - self.height) / 2), round((wide - self.width) / 2)
+        right, bottom = left + self.width, top + self.height
+        return left * width / wide, top * height / tall, right * width / wide, bottom * height / tall
 
 
 @dataclass(frozen=True)
@@ -50,22 +64,38 @@ def is_image_name(name: str) -> bool:
 
 
 def read_header(file: str) -> Header:
-    with _opened(file) as image:
-        width, height = image.size
-        # The base method, since PNG's own decodes every pixel. Pillow turns a TIFF by itself.
-        if image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
-            width, height = height, width
-        brightest = int(numpy.asarray(image).max()) if image.mode.startswith("I") else None
-        return Header(height, width, image.mode != "P" and Image.getmodebase(image.mode) == "L", brightest)
+    with opened(file) as image:
+        return header_of(image)
+
+
+def header_of(image: Image.Image) -> Header:
+    width, height = image.size
+    # The base method, since PNG's own decodes every pixel. Pillow turns a TIFF by itself.
+    is_turned = image.format != "TIFF" and _may_be_turned(image)
+    if is_turned and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
+        width, height = height, width
+    brightest = int(numpy.asarray(image).max()) if image.mode.startswith("I") else None
+    return Header(height, width, image.mode != "P" and Image.getmodebase(image.mode) == "L", brightest)
 
 
 def decode(file: str, form: Form) -> Pixels:
-    """The file's pixels (C, H, W), upright."""
-    with _opened(file) as image:
-        enough = max(4 * form.height, 4 * form.width, 512)
-        image.draft(None, (enough, enough))  # a large JPEG decodes several times faster at a fraction of its size
+    with opened(file) as image:
+        return pixels_of(image, form)
+
+
+def pixels_of(image: Image.Image, form: Form) -> Pixels:
+    """The pixels (C, H, W) of an image that has just been opened, upright."""
+    enough = max(round(4 * max(form.height, form.width) / (form.crop or 1)), 512)
+    image.draft(None, (enough, enough))  # a large JPEG decodes several times faster at a fraction of its size
+    image.load()
+    if _may_be_turned(image):
         ImageOps.exif_transpose(image, in_place=True)
-        return conform(image, form)
+    return conform(image, form)
+
+
+def _may_be_turned(image: Image.Image) -> bool:
+    """Looking for an orientation takes a tenth of a small image's time, and one without metadata has none."""
+    return bool(image.info)
 
 
 def conform(image: Image.Image, form: Form) -> Pixels:
@@ -74,9 +104,12 @@ def conform(image: Image.Image, form: Form) -> Pixels:
         image = Image.fromarray(to_bytes(numpy.asarray(image), 1 if image.mode == "F" else 2**form.bits - 1))
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if form.channels == 1 else "RGB")
-    image = image.resize((form.width, form.height), Image.Resampling.BILINEAR)
-    return numpy.atleast_3d(numpy.asarray(image)).transpose(2, 0, 1)
+    if image.mode != (mode := "L" if form.channels == 1 else "RGB"):
+        image = image.convert(mode)
+    if image.size != (form.width, form.height) or form.crop:
+        resampling = Image.Resampling[form.interpolation.upper()]
+        image = image.resize((form.width, form.height), resampling, form.window(image.height, image.width))
+    return numpy.frombuffer(image.tobytes(), numpy.uint8).reshape(form.height, form.width, -1).transpose(2, 0, 1)
 
 
 def to_bytes(values: NDArray[numpy.number], white: int) -> Pixels:
@@ -88,7 +121,7 @@ def to_bytes(values: NDArray[numpy.number], white: int) -> Pixels:
 
 
 @contextmanager
-def _opened(file: str) -> Iterator[Image.Image]:
+def opened(file: str) -> Iterator[Image.Image]:
     with reading(file, "an image", "Replace or remove it."):
         try:
             image = Image.open(file, formats=_FORMATS)

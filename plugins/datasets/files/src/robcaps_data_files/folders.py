@@ -15,7 +15,7 @@ def list_folder(given: Path) -> Listing:
     listing = Listing(labels_are_folders=True)
     folder = _unwrapped(given, keep_splits=True)
     parts = _image_folders(folder)
-    splits = {part: split for part in parts if (split := split_named(part.name)) and _image_folders(part)}
+    splits = _splits_among(parts)
     # A class may be called "train" too, among buses and cars.
     if len(set(splits.values())) > 1 or 2 * len(splits) >= len(parts) > 0:
         for part in parts:
@@ -35,7 +35,9 @@ def _add_classes(listing: Listing, folder: Path, split: str | None) -> None:
     left_out = [entry.path for entry in entries(folder) if not entry.is_dir() and is_image_name(entry.name)]
     start = len(os.path.join(folder, ""))  # noqa: PTH118 - with its separator, which a Path drops
     for class_folder in subfolders(folder):
-        label, files = composed(class_folder.name), list(files_under(class_folder))
+        # A name in another encoding must still be text that can be printed, drawn and stored.
+        label = composed(os.fsencode(class_folder.name).decode(errors="backslashreplace"))
+        files = list(files_under(class_folder))
         if not files:
             listing.empty_classes.append(label)
         for file in files:
@@ -52,12 +54,18 @@ def _image_folders(folder: Path) -> list[Path]:
     return [part for part in subfolders(folder) if any(map(is_image_name, files_under(part)))]
 
 
+def _splits_among(parts: list[Path]) -> dict[Path, str]:
+    return {part: split for part in parts if (split := split_named(part.name)) and _image_folders(part)}
+
+
 def _unwrapped(folder: Path, keep_splits: bool = False) -> Path:
     """Step into a lone folder that holds class folders, as unpacking an archive leaves one."""
     while len(parts := _image_folders(folder)) == 1:
         inner = _image_folders(parts[0])
         has_images = any(is_image_name(entry.name) for entry in entries(parts[0]))
-        is_split = split_named(parts[0].name) and not any(split_named(part.name) for part in inner)
+        splits = _splits_among(inner) if split_named(parts[0].name) else None
+        # A split may hold a class called "train", but not only splits, or two of them.
+        is_split = splits is not None and len(set(splits.values())) < 2 and len(splits) < len(inner)
         # Inside a split, a lone folder with images of its own is a class.
         if not inner or (is_split if keep_splits else has_images):
             break

@@ -2,14 +2,14 @@
 
 import json
 import statistics
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from robcaps_core import RobcapsError
-from robcaps_data_files import LONGEST_SIDE
-from robcaps_data_files.cache import cached
-from robcaps_data_files.decoding import Form, read_header
+from robcaps_data_files import LONGEST_SIDE, FilesOptions, imagenet
+from robcaps_data_files.cache import cached, is_worth_caching
+from robcaps_data_files.decoding import Form, Header, read_header
 from robcaps_data_files.parallel import map_files
 
 COMMON_SIDE = 64  # the largest that the papers give a capsule network
@@ -27,22 +27,45 @@ class Survey:
     brightest: int | None  # over the images with more than 8 bits
 
 
-def survey(origin: Path, files: Sequence[str]) -> Survey:
+def survey(origin: Path, files: Sequence[str], read: Callable[[str], Header] = read_header) -> Survey:
     """Look at the files of every split together, so that all get one form."""
 
-    def write(path: Path) -> None:
-        headers = list(map_files(read_header, files, f"Inspecting {len(files):,} images"))
-        found = Survey(
-            height=statistics.median_low(header.height for header in headers),
-            width=statistics.median_low(header.width for header in headers),
-            is_uniform=len({(header.height, header.width) for header in headers}) == 1,
-            is_grey=all(header.is_grey for header in headers),
-            brightest=max((header.brightest for header in headers if header.brightest is not None), default=None),
-        )
-        path.write_text(json.dumps(asdict(found)), encoding="utf-8")
+    def look() -> Survey:
+        return summarise(list(map_files(read, files, f"Inspecting {len(files):,} images")))
 
+    def write(path: Path) -> None:
+        path.write_text(json.dumps(asdict(look())), encoding="utf-8")
+
+    if not is_worth_caching(len(files)):
+        return look()
     with cached(f"{origin.resolve()} survey", files, write, lambda entry: entry.read_bytes().endswith(b"}")) as entry:
         return Survey(**json.loads(entry.read_bytes()))
+
+
+def summarise(headers: Sequence[Header]) -> Survey:
+    return Survey(
+        height=statistics.median_low(header.height for header in headers),
+        width=statistics.median_low(header.width for header in headers),
+        is_uniform=len({(header.height, header.width) for header in headers}) == 1,
+        is_grey=all(header.is_grey for header in headers),
+        brightest=max((header.brightest for header in headers if header.brightest is not None), default=None),
+    )
+
+
+def form_by_options(found: Survey, options: FilesOptions) -> tuple[Form, list[str]]:
+    """ImageNet's classes bring its usual form. Images that have it already, such as exported ones, stay as they are."""
+    size, channels, crop = options.size, options.channels, options.crop
+    if options.is_imagenet:
+        size, channels = size or (imagenet.SIDE,), channels or 3
+        is_ready = found.is_uniform and (found.height, found.width) == (size[0], size[-1])
+        crop = crop or (None if is_ready else imagenet.CROP)
+    form, notes = choose_form(found, size, channels, options.bits)
+    if crop and not options.crop:
+        notes.append(
+            f"As is usual for ImageNet, the central {crop:.1%} of the shorter side was resized to "
+            f"{form.height}×{form.width}; dataset.size, crop and interpolation change that."
+        )
+    return replace(form, crop=crop, interpolation=options.interpolation), notes
 
 
 def choose_form(found: Survey, size: Sequence[int], channels: int | None, bits: int | None) -> tuple[Form, list[str]]:

@@ -10,11 +10,9 @@ from pathlib import Path
 
 from robcaps_core import RobcapsError
 from robcaps_data_files.decoding import is_image_name
-from robcaps_data_files.reading import reading
+from robcaps_data_files.reading import read_text, reading
 from robcaps_data_files.splitting import split_named
 from robcaps_data_files.walking import composed
-
-MOST_BYTES = 2**28
 
 _SEPARATORS = ",;\t| "
 _ROWS_INSPECTED = 50
@@ -99,10 +97,9 @@ def _is_heading(row: Row, chosen: set[str]) -> bool:
 
 
 def _read_rows(path: Path) -> list[Row]:
-    with reading(path, "a CSV of file and label", "Save it as CSV in UTF-8."):
-        if path.stat().st_size > MOST_BYTES:
-            raise RobcapsError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MiB for a label file.")
-        text = composed(path.read_text(encoding="utf-8-sig"))
+    what, fix = "a CSV of file and label", "Save it as CSV in UTF-8."
+    text = composed(read_text(path, what, fix))
+    with reading(path, what, fix):
 
         def parse(separator: str, most: int | None = None) -> list[Row]:
             reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy
 import torch
 from torch import Tensor
 
 from robcaps_core import RobcapsError, Split
-from robcaps_data_files.cache import cached
+from robcaps_data_files.cache import cached, is_worth_caching
 from robcaps_data_files.decoding import Form, Pixels, decode
 from robcaps_data_files.parallel import map_files
 
@@ -39,10 +40,17 @@ class MappedSplit(Split):
         return vars(self) | {"mapping": None}  # a copy has its own pixels
 
 
-def decoded_split(origin: Path, split: str, files: Sequence[str], labels: Sequence[int], form: Form) -> MappedSplit:
+def decoded_split(
+    origin: Path,
+    split: str,
+    files: Sequence[str],
+    labels: Sequence[int],
+    form: Form,
+    read: Callable[[str, Form], Pixels] = decode,
+) -> MappedSplit:
     """The image files of one split of the collection at `origin`."""
     title = f"Decoding {len(files):,} images"
-    pixels = lambda: map_files(lambda file: decode(file, form), files, title)  # noqa: E731
+    pixels = lambda: map_files(lambda file: read(file, form), files, title)  # noqa: E731
     return mapped_split(f"{origin.resolve()} {split}", files, pixels, labels, form)
 
 
@@ -54,6 +62,8 @@ def mapped_split(
     size, classes = math.prod(shape), torch.tensor(labels, dtype=torch.int64)
     if not size:
         return MappedSplit(torch.empty(shape, dtype=torch.uint8), classes)
+    if not is_worth_caching(len(labels)):
+        return MappedSplit(torch.from_numpy(numpy.array(list(pixels()))), classes)
 
     def write(path: Path) -> None:
         _check_room(path.parent, size)

@@ -18,12 +18,18 @@ _FILES_PER_TASK = 8
 def map_files(work: Callable[[str], T], files: Sequence[str], title: str) -> Iterator[T]:
     """Yield `work(file)` in order. Threads are enough, since Pillow decodes and resizes outside the GIL."""
     threads = min(torch.get_num_threads(), _MOST_THREADS)
+    is_shared = threads > 1 and len(files) > _FILES_PER_TASK
+    with progress.listener().task(title, len(files)) as advance:
+        for result in _on_threads(work, files, threads) if is_shared else map(work, files):
+            advance(1)
+            yield result
+
+
+def _on_threads(work: Callable[[str], T], files: Sequence[str], threads: int) -> Iterator[T]:
     pending: deque[Future[list[T]]] = deque()
-    with ThreadPoolExecutor(threads) as pool, progress.listener().task(title, len(files)) as advance:
+    with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(files), _FILES_PER_TASK):
             end = start + _FILES_PER_TASK
             pending.append(pool.submit(lambda some: [work(file) for file in some], files[start:end]))
             while len(pending) > (2 * threads if end < len(files) else 0):
-                results = pending.popleft().result()
-                advance(len(results))
-                yield from results
+                yield from pending.popleft().result()

@@ -31,6 +31,8 @@ def stratified(keys: Sequence[str], labels: Sequence[int], test_share: float, sp
 
     Images are ranked by a seeded hash of their key, so the draw is the same on every machine and in any order.
     """
+    if test_share == 1:
+        return list(range(len(labels))) if split == "test" else []
     members = defaultdict(list)
     for position, label in enumerate(labels):
         members[label].append(position)
@@ -38,7 +40,7 @@ def stratified(keys: Sequence[str], labels: Sequence[int], test_share: float, sp
     for positions in members.values():
         positions.sort(key=lambda position: hashlib.sha256(_SEED + keys[position].encode(errors="replace")).digest())
         count = min(max(1, math.floor(test_share * len(positions) + 0.5)), len(positions) - 1)
-        tested.update(positions if test_share == 1 else positions[:count])
+        tested.update(positions[:count])
     return [position for position in range(len(labels)) if (position in tested) == (split == "test")]
 
 

@@ -26,9 +26,12 @@ def subfolders(folder: Path) -> list[Path]:
     return [Path(entry) for entry in entries(folder) if entry.is_dir()]
 
 
-def files_under(folder: Path | str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+def files_under(folder: Path | str, above: frozenset[tuple[int, int]] = frozenset()) -> Iterator[str]:
     """Every visible file at any depth. Links are followed, but not in circles."""
-    real = os.path.realpath(folder)
+    with reading(folder, "a folder", "Check its permissions."):
+        status = os.stat(folder)  # noqa: PTH116 - building a Path costs more than the call
+    # Some network drives number no file.
+    real = status.st_dev, status.st_ino or hash(os.path.realpath(folder))
     if real not in above:
         for entry in entries(folder):
             if entry.is_dir():

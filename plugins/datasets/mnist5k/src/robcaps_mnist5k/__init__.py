@@ -2,6 +2,8 @@
 
 from robcaps_core import Plugin, Register, hookimpl
 
+BUDGETS = {"linf": (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3), "l2": (0.5, 1.0, 1.5, 2.0, 3.0, 4.0)}
+
 
 @hookimpl
 def robcaps_register(register: Register) -> None:

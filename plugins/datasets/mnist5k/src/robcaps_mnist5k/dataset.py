@@ -6,11 +6,12 @@ import numpy
 import torch
 
 from robcaps_core import Dataset, Split
+from robcaps_mnist5k import BUDGETS
 
 
 class Mnist5k(Dataset):
     samples = 256
-    budgets = {"linf": (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3), "l2": (0.5, 1.0, 1.5, 2.0, 3.0, 4.0)}
+    budgets = BUDGETS
     test_is_training_data_of = "mnist"
 
     def load(self, split: str) -> Split:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+import robcaps_mnist5k
+
 Budgets = Mapping[str, Sequence[float]]
 
-DIGITS: Budgets = {"linf": (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3), "l2": (0.5, 1.0, 1.5, 2.0, 3.0, 4.0)}
+DIGITS: Budgets = robcaps_mnist5k.BUDGETS
 CLOTHES: Budgets = {"linf": (0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.2), "l2": (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)}
 PHOTOGRAPHS: Budgets = {"linf": [n / 255 for n in (0.25, 0.5, 1, 2, 4, 8)], "l2": (0.0625, 0.125, 0.25, 0.5, 1.0)}
 SIGNS: Budgets = {"linf": [n / 255 for n in (0.5, 1, 2, 4, 8, 16)], "l2": (0.125, 0.25, 0.5, 1.0, 2.0)}

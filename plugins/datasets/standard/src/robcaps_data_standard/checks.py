@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-FETCH_AGAIN = "It is damaged or is another file: download it again."
+FETCH_AGAIN = "It is damaged or is another file: delete it, and download it again."
 DIGITS = tuple("0123456789")
 
 Array = NDArray[Any]

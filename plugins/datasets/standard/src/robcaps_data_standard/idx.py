@@ -92,7 +92,9 @@ def _read_idx(path: Path, item_shape: tuple[int, ...]) -> Array:
         if count > _MOST_IMAGES:
             raise ValueError(f"it claims {count:,} items, and the limit is {_MOST_IMAGES:,}")
         size = count * math.prod(item_shape)
-        content = file.read(size + 1)
+        content = bytearray()  # in parts, since one read would first allocate all that the header claims
+        while len(content) <= size and (part := file.read(2**24)):
+            content += part
     if len(content) != size:
         raise ValueError(f"its length does not fit the {count:,} items that its header claims")
-    return numpy.frombuffer(content, numpy.uint8).reshape(count, *item_shape).copy()
+    return numpy.frombuffer(content, numpy.uint8).reshape(count, *item_shape)
