@@ -6,6 +6,7 @@ import gc
 import json
 import time
 import traceback
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -31,6 +32,7 @@ def import_everything() -> None:
     for plugin in (plugin for kind in _PLUGIN_KINDS for plugin in registry().of_kind(kind)):
         with contextlib.suppress(robcaps.RobcapsError):  # a cell that needs a broken plugin says so
             plugin.load()
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # from Foolbox, once in each process
     gc.freeze()  # or a collection in a forked process would copy every page of them
 
 

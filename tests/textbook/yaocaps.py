@@ -39,8 +39,8 @@ def window_pass(poses, rule, stride, parents=None):
     return routing_pass(windows.flatten(0, 2).flatten(1, 2), rule, held).unflatten(0, windows.shape[:3])
 
 
-def _route(ours, images, iterations):
-    """The class layer's last children and its poses. Every layer is updated in every iteration, from the one before."""
+def _route(ours, images, iterations, every_layer=True):
+    """The class layer's last children and its poses. Each iteration updates the layers from the one before."""
 
     def one_pass(index, poses, parents=None):
         if index < 2:
@@ -54,9 +54,9 @@ def _route(ours, images, iterations):
     for index in range(len(ours.layers)):
         state.append(one_pass(index, state[index]))
     children = state[-2]
-    for _ in range(iterations - 1):
-        children = state[-2]
-        state = [state[0], *(one_pass(index, state[index], state[index + 1]) for index in range(len(ours.layers)))]
+    for iterations_left in range(iterations - 1, 0, -1):
+        children, updated = state[-2], range(len(ours.layers))[0 if every_layer else -iterations_left :]
+        state[updated[0] + 1 :] = [one_pass(index, state[index], state[index + 1]) for index in updated]
     return children, state[-1]
 
 
@@ -65,7 +65,8 @@ def _read_out(ours, poses):
 
 
 def scores(ours, images, iterations=2):
-    return _read_out(ours, _route(ours, images, iterations)[1])
+    """Without the updates that cannot reach the logits, which would make a baseline several times slower."""
+    return _read_out(ours, _route(ours, images, iterations, every_layer=False)[1])
 
 
 def yaocaps(ours, images, iterations=2):
