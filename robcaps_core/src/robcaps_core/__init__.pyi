@@ -6,8 +6,15 @@ from .errors import RobcapsError as RobcapsError
 from .evaluation.api import attack as attack
 from .evaluation.api import evaluate as evaluate
 from .evaluation.balls import Ball as Ball
+from .evaluation.balls import named_ball as named_ball
+from .evaluation.balls import per_sample as per_sample
 from .evaluation.compendium import Compendium as Compendium
 from .evaluation.examples import Found as Found
+from .evaluation.metrics import mean as mean
+from .evaluation.metrics import median as median
+from .evaluation.metrics import proportion as proportion
+from .evaluation.objectives import margin as margin
+from .evaluation.objectives import split_scores as split_scores
 from .evaluation.outcome import Outcome as Outcome
 from .evaluation.result import Point as Point
 from .evaluation.result import Result as Result
@@ -17,7 +24,9 @@ from .evaluation.transfer import transfer as transfer
 from .evaluation.transfer_result import Transfer as Transfer
 from .evaluation.transfer_result import load_transfer as load_transfer
 from .evaluation.transfer_result import save_transfer as save_transfer
+from .evaluation.trial import Probe as Probe
 from .evaluation.trial import Trial as Trial
+from .evaluation.victim import Victim as Victim
 from .evaluation.worst_case import worst_case as worst_case
 from .exporting.api import export as export
 from .exporting.plan import Export as Export
@@ -27,6 +36,7 @@ from .interfaces.attack import Objective as Objective
 from .interfaces.dataset import Dataset as Dataset
 from .interfaces.dataset import Split as Split
 from .interfaces.defence import Defence as Defence
+from .interfaces.defence import StepLoss as StepLoss
 from .interfaces.defence import TrainingStep as TrainingStep
 from .interfaces.kernel import Availability as Availability
 from .interfaces.kernel import Kernel as Kernel
@@ -36,6 +46,9 @@ from .interfaces.metric import Metric as Metric
 from .interfaces.metric import Records as Records
 from .interfaces.model import Model as Model
 from .interfaces.model import ModelSpec as ModelSpec
+from .interfaces.model import ScoreKind as ScoreKind
+from .interfaces.model import as_logits as as_logits
+from .interfaces.plain_attack import PlainAttack as PlainAttack
 from .interfaces.report import Report as Report
 from .interfaces.routing import Capsules as Capsules
 from .interfaces.routing import Routing as Routing
@@ -49,10 +62,12 @@ from .models.wrapper import wrap as wrap
 from .options import Choice as Choice
 from .options import Options as Options
 from .options import option as option
+from .plugins.declaration import API_VERSION as API_VERSION
 from .plugins.declaration import Plugin as Plugin
 from .plugins.declaration import Register as Register
 from .plugins.declaration import hookimpl as hookimpl
 from .plugins.registry import register as register
 from .training.api import train as train
+from .training.holdout import Holdout as Holdout
 from .training.recipe import Recipe as Recipe
 from .training.recipe import TrainingTask as TrainingTask

@@ -10,6 +10,8 @@ import pluggy
 from robcaps_core.errors import PluginError, UnknownNameError, first_line
 from robcaps_core.options import Options
 
+API_VERSION = 1  # raised only by a change that breaks plugins; a package states its own as `ROBCAPS_API`
+
 KINDS = (
     "model",
     "routing",
@@ -49,6 +51,10 @@ class Plugin:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise UnknownNameError("kind of plugin", self.kind, KINDS)
+        if not isinstance(self.name, str) or not self.name or not isinstance(self.summary, str):
+            raise PluginError("A Plugin takes its kind, its name and a summary as text, and then its target.")
+        if not (isinstance(self.options, type) and issubclass(self.options, Options)):
+            raise PluginError(f"The options of {self.name!r} must be a subclass of `robcaps.Options`, not an instance.")
 
     def load(self) -> Any:
         """Import the target."""
@@ -56,7 +62,7 @@ class Plugin:
             return self.target
         try:
             return pkgutil.resolve_name(self.target)
-        except (ImportError, AttributeError) as error:
+        except (Exception, SystemExit) as error:
             raise PluginError(f"The {self.kind} {self.name!r} cannot be imported ({first_line(error)}).") from error
 
     def configure(self, values: Mapping[str, object]) -> Any:
