@@ -1,12 +1,14 @@
 """`robcaps list` and `robcaps info`."""
 
 import dataclasses
+import re
 from typing import Any
 
 import click
 
 from robcaps.cli.settings import SCOPES
 from robcaps.cli.terminal import complain, show, show_json, table
+from robcaps.plugin_kit.health import Key, problems
 from robcaps_core.errors import UnknownNameError
 from robcaps_core.options import Options
 from robcaps_core.plugins.declaration import KINDS, Plugin
@@ -17,7 +19,7 @@ _TRAINING = "train"
 
 
 def _kind(given: str) -> str:
-    kind = given.lower().removesuffix("s")
+    kind = re.sub("ies$", "y", given.lower()).removesuffix("s").replace("defense", "defence")
     if kind not in KINDS:
         raise UnknownNameError("kind", given, KINDS)
     return kind
@@ -28,14 +30,20 @@ def _kind(given: str) -> str:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
 def list_plugins(kind: str | None, as_json: bool) -> None:
     """List the installed plugins, or those of one KIND."""
-    found = {each: registry().of_kind(each) for each in ([_kind(kind)] if kind else KINDS)}
+    kinds = [_kind(kind)] if kind else KINDS
+    declared = [pair for each in kinds for pair in registry().declared(each)]
+    broken = problems(declared)
+    entries = [_brief(plugin, broken) | {"package": package} for package, plugin in declared]
     if as_json:
-        show_json([_brief(plugin) for plugins in found.values() for plugin in plugins])
+        show_json(entries)
     else:
-        for each, plugins in found.items():
-            if plugins or kind:
-                show(table([each.capitalize(), ""], [[plugin.name, plugin.summary] for plugin in plugins]))
+        for each in kinds:
+            rows = [[entry["name"], _summary(entry)] for entry in entries if entry["kind"] == each]
+            if rows or kind:
+                show(table([each.capitalize(), ""], rows))
                 show()
+    for reason in broken.values():
+        complain(reason)
     for package, reason in registry().broken.items():
         complain(f"The plugin package {package} is broken, and was left out: {reason}")
 
@@ -50,23 +58,35 @@ def info(words: tuple[str, ...], as_json: bool) -> None:
     name = words[-1]
     kinds = [_kind(words[0])] if len(words) == 2 else KINDS
     plugins = [registry().find(kind, name) for kind in kinds if registry().has(kind, name)]
+    declared = registry().declared()
+    broken = problems([(package, plugin) for package, plugin in declared if plugin in plugins])
     entries = [
-        _brief(plugin) | {"routing": plugin.routing, "options": _options(plugin.configure({}))} for plugin in plugins
+        _brief(plugin, broken) | {"routing": plugin.routing, "options": _options(plugin.configure({}))}
+        for plugin in plugins
     ]
     if words == (_TRAINING,):
         summary = "The settings of a recipe. Each model's recipes replace these defaults with their own."
         entries.append({"kind": _TRAINING, "name": "recipe", "summary": summary, "options": _options(Recipe())})
     if not entries:
-        raise UnknownNameError("plugin", name, {plugin.name for kind in kinds for plugin in registry().of_kind(kind)})
+        raise registry().unknown("plugin", name, {plugin.name for _, plugin in declared if plugin.kind in kinds})
     if as_json:
         show_json(entries)
     else:
         for entry in entries:
             _show(entry)
+    for reason in broken.values():
+        complain(reason)
 
 
-def _brief(plugin: Plugin) -> dict[str, Any]:
-    return {"kind": plugin.kind, "name": plugin.name, "summary": plugin.summary}
+def _brief(plugin: Plugin, broken: dict[Key, str]) -> dict[str, Any]:
+    reason = broken.get((plugin.kind, plugin.name))
+    return {"kind": plugin.kind, "name": plugin.name, "summary": plugin.summary} | (
+        {"broken": reason} if reason else {}
+    )
+
+
+def _summary(entry: dict[str, Any]) -> str:
+    return f"BROKEN, in {entry['package']}. {entry['summary']}" if "broken" in entry else entry["summary"]
 
 
 def _options(defaults: Options) -> list[dict[str, Any]]:

@@ -10,8 +10,6 @@ import torch
 from robcaps.cli.kernel_checks import check_kernel
 from robcaps_core import PluginError, fingerprints, storage
 from robcaps_core.devices import choose_device, device_name
-from robcaps_core.errors import first_line
-from robcaps_core.plugins.declaration import KINDS
 from robcaps_core.plugins.registry import registry
 from robcaps_core.precision import bfloat16_is_faster
 from robcaps_core.progress import listener
@@ -67,10 +65,9 @@ def _install() -> dict[str, Any]:
 def _broken_plugins() -> dict[str, str]:
     """Packages whose hook failed, names that two packages claim, and targets that cannot be imported."""
     broken = dict(registry().broken)
-    for kind in KINDS:
-        for plugin in registry().of_kind(kind):
-            try:
-                registry().find(kind, plugin.name).load()
-            except Exception as error:
-                broken[f"{kind} {plugin.name}"] = str(error) if isinstance(error, PluginError) else first_line(error)
+    for _, plugin in registry().declared():
+        try:
+            registry().find(plugin.kind, plugin.name).load()
+        except PluginError as error:
+            broken[f"{plugin.kind} {plugin.name}"] = str(error)
     return broken

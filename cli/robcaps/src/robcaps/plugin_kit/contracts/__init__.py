@@ -1,0 +1,1 @@
+"""The contract checks: one module for each kind, named after it, whose `CHECKS` lists them."""
