@@ -116,6 +116,13 @@ def check_same(what: str, describe: Callable[[], object]) -> None:
         )
 
 
+def is_first_to_fail() -> bool:
+    """True for one of the processes that ask, so that a failure which they all meet is reported once."""
+    with suppress(RuntimeError):  # the store has gone with its host
+        return group() is None or bool(group().get_group_store().add("failures", 1) == 1)
+    return True
+
+
 def _exchange(own: object) -> list[Any]:
     from torch import distributed
 

@@ -35,6 +35,7 @@ __all__ = [
     "describe_run",
     "evaluate",
     "read_attack",
+    "result_of",
 ]
 
 
@@ -68,14 +69,15 @@ def evaluate(
             return replace(
                 Result.from_dict(stored["result"]), examples=[Example(**kept) for kept in stored["examples"]]
             )
-        result = _result(plan, Job(victim, plan.split, plan.indices, plan.seed, ledger), started)
+        result = result_of(plan, Job(victim, plan.split, plan.indices, plan.seed, ledger), started)
         result.provenance["seconds"] += ledger.earlier_seconds
         ledger.finish(lambda: {"result": result.to_dict(), "examples": [vars(item) for item in result.examples]})
     return result
 
 
-def _result(plan: Plan, job: Job, started: float) -> Result:
+def result_of(plan: Plan, job: Job, started: float) -> Result:
     attacker, budgets, model = plan.attack, plan.budgets, job.victim.model
+    flags = model_flags(job)  # first, since they may refuse the labels
     precision = job.prepare(attacker, plan.targets) if attacker else "float32"
     sweep = sweep_for(job, budgets, minimises=bool(attacker and attacker.minimises))
     if attacker:
@@ -88,7 +90,7 @@ def _result(plan: Plan, job: Job, started: float) -> Result:
         dataset=describe_data(job.split, job.indices, model),
         attack=describe_attack(plan.name, attacker, budgets) if attacker else {},
         points=[Point.measure(records, budget) for budget in budgets],
-        flags=model_flags(job) + (attack_flags(job, attacker, budgets) + sweep_flags(sweep) if attacker else []),
+        flags=flags + (attack_flags(job, attacker, budgets) + sweep_flags(sweep) if attacker else []),
         provenance=describe_run(job, attacker, precision, started) | {"pairs": sweep.summary()},
         records=records,
         findings=sweep.findings(findings),

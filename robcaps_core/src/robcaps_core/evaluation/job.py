@@ -25,7 +25,7 @@ from robcaps_core.progress import listener
 
 # A group is many batches, so that batches stay full as fooled samples leave and verdicts come in bulk.
 _GROUP_VALUES = 2**23
-# On a CPU a slow attack takes fewer, since a group is also what an interruption loses.
+# On a CPU a trial takes fewer, and a slow one fewer still, since a trial is also what an interruption loses.
 _GROUP_WORK = 4e13  # weights × pixels × passes: about 150 images of DeepCaps for 40 steps
 _FEWEST_BATCHES, _MOST_BATCHES = 2, 32
 _TARGET_STREAM, _SEARCH_STREAM = 2**31, 2**32
@@ -44,6 +44,7 @@ class Job:
         self._check_classes(self.labels, "Label")
         self.group_size = max(victim.batch_size, _GROUP_VALUES // math.prod(split.shape))
         self._batch_size = max(victim.batch_size, default_batch_size(split.shape, victim.device))
+        self._largest_chunk = min(_MOST_BATCHES * self._batch_size, self.group_size)
         # Each clean image's prediction, its logit's lead over the next, and any detector's alarm.
         self.prediction, self.lead, self.alarms = self._classify()
         self.zero_gradients, self.bad_gradients = torch.zeros(2, len(indices), dtype=torch.bool)  # of survivors
@@ -64,7 +65,9 @@ class Job:
         images, labels = self.split.batch(self.indices[:CHECKED_IMAGES], self.victim.device)
         self.victim.draws = attack.options.draws if self.victim.is_random else 1
         attack.examine(self.victim, images, labels)
-        return choose_precision(self.victim, attack, images, labels, len(self))
+        precision = choose_precision(self.victim, attack, images, labels, len(self))
+        self._batch_size = max(self._batch_size, self.victim.batch_size)  # a light model's batches have grown
+        return precision
 
     def trials(
         self,
@@ -111,8 +114,8 @@ class Job:
         if self.victim.device.type != "cpu":
             return self.group_size
         weights = sum(weight.numel() for weight in self.victim.model.parameters())
-        work = weights * math.prod(self.split.shape[1:]) * attack.passes * self.victim.draws * self._batch_size
-        batches = min(max(round(_GROUP_WORK / max(work, 1)), _FEWEST_BATCHES), _MOST_BATCHES)
+        work = weights * math.prod(self.split.shape[1:]) * attack.passes * self.victim.draws
+        batches = max(round(min(_GROUP_WORK / max(work, 1), self._largest_chunk) / self._batch_size), _FEWEST_BATCHES)
         return min(batches * self._batch_size, self.group_size)
 
     def _classify(self) -> list[Tensor]:
@@ -131,8 +134,7 @@ class Job:
             def run(group: Tensor) -> Content:
                 return {"columns": _joined(map(of_batch, group.split(victim.batch_size)))}
 
-            most = _MOST_BATCHES * self._batch_size
-            groups = self._ledger.chunks(self.indices, most, run, [victim.passes], advance)
+            groups = self._ledger.chunks(self.indices, self._largest_chunk, run, [victim.passes], advance)
             return _joined(content["columns"] for _, content in groups)
 
     def _draw_targets(self) -> Tensor:

@@ -21,13 +21,14 @@ from robcaps_core.evaluation.examples import find_examples
 from robcaps_core.evaluation.flags import attack_flags
 from robcaps_core.evaluation.job import Job
 from robcaps_core.evaluation.labels import model_labels
+from robcaps_core.evaluation.plan import Plan
 from robcaps_core.evaluation.provenance import describe_attack
 from robcaps_core.evaluation.result import Result
 from robcaps_core.evaluation.transfer_result import Source, Transfer
-from robcaps_core.evaluation.victim import Victim, under_attack
+from robcaps_core.evaluation.victim import Victim
 from robcaps_core.interfaces.attack import Attack
 from robcaps_core.interfaces.dataset import Split
-from robcaps_core.options import Choice
+from robcaps_core.options import Choice, parse_seed
 from robcaps_core.storage import PathLike
 
 MOST_VERDICTS = 10_000_000
@@ -55,26 +56,32 @@ def transfer(
         raise RobcapsError("Give the models as a list, or as a dictionary by name. See `load_model`.")
     modules = list(models.values() if isinstance(models, Mapping) else models)
     split = as_split(data, "test", data_dir)
-    for module in modules:
-        split, seed, batch_size = api.checked_request(module, split, seed, batch_size)
+    plans = [
+        Plan(module, split, None, samples=samples, seed=seed, device=device, batch_size=batch_size)
+        for module in modules
+    ]
+    seed = parse_seed(seed)
     chosen = api.at_full_strength(attack)
     name, attacker, targets = api.read_attack(chosen, options, targets, split)
     indices = request.choose_samples(split, samples, seed)
     budgets, unfit = check_transfer(modules, name, attacker, eps, split, len(indices))
 
-    shared: dict[str, Any] = {"samples": samples, "seed": seed, "device": device, "batch_size": batch_size}
-    clean = [api.evaluate(module, split, **shared) for module in modules]
-    names = _distinct([str(key) for key in models] if isinstance(models, Mapping) else _default_names(clean))
     sources, goals, limits = {}, None, [budget for budget in budgets if budget < math.inf]
     flagged: dict[str, list[str]] = {}
     with ExitStack() as stack:
-        victims = [stack.enter_context(under_attack(module, split, device, batch_size, seed)) for module in modules]
+        jobs, clean = [], []
+        for plan in plans:
+            started = time.perf_counter()
+            jobs.append(Job(stack.enter_context(plan.victim()), split, indices, seed))
+            clean.append(api.result_of(plan, jobs[-1], started))
+        victims = [job.victim for job in jobs]
+        names = _distinct([str(key) for key in models] if isinstance(models, Mapping) else _default_names(clean))
         if len(counts := {victim.classes for victim in victims}) > 1:
             raise RobcapsError(f"The models must score the same classes, and they have {sorted(counts)} of them.")
         for position in sorted(set(range(len(modules))) - set(unfit)):
             # An attack settles its options for one model, so each source gets its own.
             _, attacker, _ = api.read_attack(chosen, options, targets, split)
-            started, job = time.perf_counter(), Job(victims[position], split, indices, seed)
+            started, job = time.perf_counter(), jobs[position]
             try:
                 with seeded(seed, job.victim.device):
                     precision = job.prepare(attacker, targets)

@@ -21,6 +21,7 @@ from robcaps_core.progress import listener
 from robcaps_core.storage import PathLike
 from robcaps_core.training.api import train
 from robcaps_core.training.holdout import holdout_of
+from robcaps_core.training.replicas import as_in_first
 
 
 def load_model(
@@ -106,9 +107,10 @@ def _with_wrappers(
                 f"{choice.name} is calibrated on validation images, so name the data set that holds its training split."
             )
     card, source = model.card, "" if dataset is None else dataset
-    return building.defended(
+    model = building.defended(
         model, card, added, lambda: holdout_of(as_split(source, "train", data_dir), card.training)
-    ).eval()
+    )
+    return (as_in_first(model) if added else model).eval()
 
 
 def _note_normalisation(model: Model, weights: PathLike, *, given: bool) -> None:

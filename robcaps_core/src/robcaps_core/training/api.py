@@ -2,14 +2,15 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from robcaps_core import fingerprints
+from robcaps_core import distributed, fingerprints, storage
 from robcaps_core.datasets import DataLike, as_split, class_count
 from robcaps_core.devices import DeviceLike, choose_device, device_name, seeded
 from robcaps_core.errors import RobcapsError, UnknownNameError, first_line
@@ -29,6 +30,7 @@ from robcaps_core.training import cache
 from robcaps_core.training.holdout import holdout_of
 from robcaps_core.training.loop import Trainer
 from robcaps_core.training.recipe import Recipe, TrainingTask
+from robcaps_core.training.replicas import as_in_first
 
 
 def train(
@@ -63,6 +65,7 @@ def train(
         defences = building.settled_defences(defences, fresh, split, choice.name.lower())
         settings = choose_recipe(fresh, choice, split, where, defences)
         training = _describe(split, choice.name.lower(), settings, seed, where)
+        distributed.check_same("models, data or recipes", lambda: (card, defences, training))
         defences, wrappers = _without_last_wrappers(defences)
         run = _Run(fresh, replace(card, training=training), split, settings, defences, where)
         path = None
@@ -71,6 +74,7 @@ def train(
         trained = run.train(None) if path is None else run.through_cache(path, retrain)
         assert trained.card is not None
         trained = building.defended(trained.to(where), trained.card, wrappers, lambda: holdout_of(split, training))
+        as_in_first(trained)
     return trained.eval().to("cpu" if device is None else where)
 
 
@@ -168,17 +172,28 @@ class _Run:
         self.defences = building.make_defences(choices)
 
     def through_cache(self, path: Path, retrain: bool) -> Model:
+        """Only process 0 touches the cache, so machines that train together need no common disk."""
         state = path.with_suffix(".unfinished")
-        with cache.locked(path):
-            if retrain:
-                state.unlink(missing_ok=True)
-            elif path.exists() and (cached := self._read(path)):
+        with ExitStack() as stack:
+
+            def look_up() -> tuple[dict[str, Tensor], ModelCard] | None:
+                stack.enter_context(storage.locked(path, "training the same model"))
+                storage.remove_abandoned(path.parent, state.suffix)
+                if retrain:
+                    state.unlink(missing_ok=True)
+                return _read(path) if path.exists() and not retrain else None
+
+            if cached := distributed.from_first(look_up):
                 listener().note(f"Using the cached {self._title}, trained by the {self._training['recipe']} recipe.")
-                return cached
+                tensors, card = cached
+                model = building.defended(self._model, replace(card, defences=()), card.defences)
+                load_weights(model, tensors, path, card.name)
+                return model
             trained = self.train(state)
-            save_model(trained, path)
-            state.unlink(missing_ok=True)
-            listener().note(f"Cached as {path}")
+            if not distributed.rank():
+                save_model(trained, path)
+                state.unlink(missing_ok=True)
+                listener().note(f"Cached as {path}")
             return trained
 
     def train(self, state: Path | None) -> Model:
@@ -189,6 +204,7 @@ class _Run:
         trainer.run(f"Training {self._card.name}")
         outcome = {
             "hardware": device_name(self._device),
+            **({"processes": distributed.world_size()} if distributed.world_size() > 1 else {}),
             "seconds": trainer.seconds,
             "kept": trainer.kept,
             "flags": trainer.flags,
@@ -200,14 +216,13 @@ class _Run:
         card = replace(self._card, training=self._training | outcome | details)
         return building.defended(model, card, self._choices, lambda: holdout_of(self._split, self._training))
 
-    def _read(self, path: Path) -> Model | None:
-        try:
-            tensors, card = read_weights(path)
-        except RobcapsError:
-            card = None
-        if card is None:
-            listener().note(f"{path} is damaged, and is made again.")
-            return None
-        model = building.defended(self._model, replace(card, defences=()), card.defences)
-        load_weights(model, tensors, path, card.name)
-        return model
+
+def _read(path: Path) -> tuple[dict[str, Tensor], ModelCard] | None:
+    try:
+        tensors, card = read_weights(path)
+    except RobcapsError:
+        card = None
+    if card is None:
+        listener().note(f"{path} is damaged, and is made again.")
+        return None
+    return tensors, card

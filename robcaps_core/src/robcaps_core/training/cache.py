@@ -1,19 +1,15 @@
 """Where a trained model is kept, under a key that covers all that determines it."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from robcaps_core import fingerprints, storage
 from robcaps_core.interfaces.defence import Defence
 from robcaps_core.interfaces.model import Model
 from robcaps_core.models.card import ModelCard
 from robcaps_core.models.factories import factory_source_hash, names_a_file
-from robcaps_core.progress import listener
 
 _CORE = Path(__file__).parent.parent
 _CORE_SOURCES = ("training/*.py", "interfaces/*.py", "models/normalise.py", "models/wrapper.py", "precision.py")
@@ -42,18 +38,3 @@ def cache_path(model: Model, card: ModelCard, training: dict[str, Any], defences
     }
     stem = re.sub(r"[^a-z0-9]+", "-", f"{Path(card.name).name}-{Path(training['dataset']).name}".lower())[:60]
     return storage.cache_dir() / "models" / f"{stem}-{fingerprints.settings_hash(key)[:20]}.safetensors"
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Let one process at a time train for this checkpoint. The others wait, and then find it there."""
-    lock = filelock.FileLock(storage.writable_folder(path.parent) / f".{path.stem}.lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        listener().note("Waiting for another process that is training the same model.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()

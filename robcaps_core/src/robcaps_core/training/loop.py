@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy
+import safetensors
 import torch
 from torch import Tensor
 
+from robcaps_core import distributed
 from robcaps_core.devices import derived_seed, reseed
 from robcaps_core.errors import RobcapsError
 from robcaps_core.interfaces.dataset import Split
@@ -24,6 +26,7 @@ from robcaps_core.training.augment import augment
 from robcaps_core.training.holdout import hold_out
 from robcaps_core.training.optimisers import Optimisers, rate_factor
 from robcaps_core.training.recipe import Recipe
+from robcaps_core.training.replicas import average, step_runner
 from robcaps_core.training.selection import CLEAN, ROBUST, Entry, kept_entry, training_flags
 
 SECONDS_BETWEEN_SAVES = 5.0
@@ -33,7 +36,7 @@ _BYTES_KEPT_ON_GPU = 2**31
 
 
 class Trainer:
-    """Trains one model in place, on the device that it is on."""
+    """Trains one model in place, on the device that it is on. Processes that work together divide each batch."""
 
     def __init__(
         self, model: Model, split: Split, recipe: Recipe, defences: Sequence[Defence], seed: int, state: Path | None
@@ -47,6 +50,12 @@ class Trainer:
         if len(self._training) < 2:
             raise RobcapsError("Training needs at least two images.")
         self._batch_size = min(recipe.batch_size, len(self._training))
+        self._rank, self._processes = distributed.rank(), distributed.world_size()
+        if self._processes > 1 and self._batch_size < 2 * self._processes:
+            raise RobcapsError(
+                f"A batch of {self._batch_size} leaves some of {self._processes} processes fewer than two images. "
+                "Raise train.batch_size, or start fewer processes."
+            )
         self._epoch_steps = len(self._training) // self._batch_size
         self._easy_steps = math.ceil(recipe.epochs * self._epoch_steps)
         self._steps = self._easy_steps + math.ceil(recipe.hard_phase * self._easy_steps)
@@ -55,6 +64,7 @@ class Trainer:
         self._optimisers = Optimisers(model, recipe)
         norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm)]
         self._momenta = {norm: norm.momentum for norm in norms if norm.momentum}
+        self._shared_norms = norms if self._processes > 1 else []
         self._order: tuple[int, Tensor] | None = None
         self._step = 0
         self._totals = torch.zeros(3, device=self._device)  # loss, accuracy and steps since the last record
@@ -80,6 +90,7 @@ class Trainer:
 
     def run(self, title: str) -> None:
         self._resume()
+        self._run_step = step_runner(self._model)
         next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
         with listener().task(title, self._steps) as advance:
             advance(self._step)
@@ -140,14 +151,25 @@ class Trainer:
         for defence in reversed(self._defences):
             step_loss = functools.partial(defence.loss, inner=step_loss)
         self._model.train()
-        loss, scores = step_loss(self._for_defences(augment(images, self._recipe), labels))
-        loss.backward()
+        images, labels = self._own_share(augment(images, self._recipe), labels)
+        weight = len(labels) * self._processes / self._batch_size  # shares of a batch need not be equal
+        loss, scores = self._run_step(lambda: step_loss(self._for_defences(images, labels)))
+        (loss if weight == 1 else loss * weight).backward()
         first, last = (self._easy_steps, self._steps) if hard else (0, self._easy_steps)
         progress = (self._step - first + 0.5) / (last - first)
         self._optimisers.step(rate_factor(self._recipe, progress, (last - first) / self._epoch_steps))
         accuracy = (scores.argmax(1) == labels).float().mean()
-        self._totals += torch.stack([loss.detach().float(), accuracy, torch.ones_like(accuracy)])
+        figures = torch.stack([loss.detach().float(), accuracy]) * weight
+        statistics = [buffer for norm in self._shared_norms for buffer in norm.buffers() if buffer.is_floating_point()]
+        average([figures, *statistics])
+        self._totals += torch.cat([figures, torch.ones_like(figures[:1])])
         self._step += 1
+
+    def _own_share(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Every process augments the whole batch alike. From here on, each makes draws of its own."""
+        if self._rank:
+            reseed(derived_seed(derived_seed(self._seed, self._step), self._rank), self._device)
+        return images.tensor_split(self._processes)[self._rank], labels.tensor_split(self._processes)[self._rank]
 
     def _for_defences(self, images: Tensor, labels: Tensor) -> TrainingStep:
         return TrainingStep(self._model, images, labels, self._step / self._steps, self._new_precision)
@@ -184,36 +206,46 @@ class Trainer:
 
     def _validate(self) -> dict[str, float]:
         self._model.eval()
-        totals, robust = torch.zeros(2, device=self._device), []
-        for indices in self._validation.split(self._batch_size):
-            images, labels = self._split.batch(indices, self._device)
-            with torch.no_grad(), self._precision():
-                loss, scores = self._model.loss(images, labels, hard=self._step > self._easy_steps)
-            correct = scores.argmax(1) == labels
-            totals += torch.stack([loss.float() * len(labels), correct.sum()])
-            step = self._for_defences(images, labels)
-            if masks := [mask for defence in self._defences if (mask := defence.survivors(step)) is not None]:
-                robust.append(torch.stack([correct, *masks]).all(0))
-        loss_value, accuracy = (totals / len(self._validation)).tolist()
-        under_attack = {ROBUST: int(torch.cat(robust).sum()) / len(self._validation)} if robust else {}
-        return {"validation_loss": loss_value, CLEAN: accuracy} | under_attack
+        own = [
+            self._validate_batch(indices)
+            for indices in self._validation.split(self._batch_size)[self._rank :: self._processes]
+        ]
+        batches = [figures for share in distributed.gather(lambda: own) for figures in share]
+        return {name: sum(figures[name] for figures in batches) / len(self._validation) for name in batches[0]}
+
+    def _validate_batch(self, indices: Tensor) -> dict[str, float]:
+        images, labels = self._split.batch(indices, self._device)
+        with torch.no_grad(), self._precision():
+            loss, scores = self._model.loss(images, labels, hard=self._step > self._easy_steps)
+        correct = scores.argmax(1) == labels
+        step = self._for_defences(images, labels)
+        masks = [mask for defence in self._defences if (mask := defence.survivors(step)) is not None]
+        under_attack = {ROBUST: int(torch.stack([correct, *masks]).all(0).sum())} if masks else {}
+        return {"validation_loss": float(loss) * len(labels), CLEAN: int(correct.sum())} | under_attack
 
     def _restore_best(self) -> None:
         if self._best:
             self._model.load_state_dict(self._best)
 
     def _save(self) -> None:
-        if self._state_file is not None:
+        if self._state_file is not None and not self._rank:
             parts = {"model": self._model.state_dict(), "best": self._best, "optimiser": self._optimisers.state()}
             tensors = {f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
             content = {"step": self._step, "history": self.history, "totals": self._totals.tolist()}
             write_tensors(self._state_file, tensors, content | {"seconds": self.seconds})
 
+    def _saved(self) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
+        if self._state_file is not None and self._state_file.exists():
+            try:
+                return read_tensors(self._state_file)
+            except (safetensors.SafetensorError, ValueError):
+                listener().note(f"{self._state_file} is damaged, so training starts afresh.")
+        return {}, None
+
     def _resume(self) -> None:
-        if self._state_file is None or not self._state_file.exists():
+        tensors, content = distributed.from_first(self._saved)
+        if content is None:
             return
-        tensors, content = read_tensors(self._state_file)
-        assert content is not None
         self._model.load_state_dict(_part(tensors, "model"))
         self._optimisers.restore(_part(tensors, "optimiser"))
         self._best = _part(tensors, "best")
@@ -223,7 +255,7 @@ class Trainer:
         listener().note(f"Resuming an interrupted run at step {self._step} of {self._steps}.")
 
     def discard_state(self) -> None:
-        if self._state_file is not None:
+        if self._state_file is not None and not self._rank:
             self._state_file.unlink(missing_ok=True)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from robcaps.cli.attack_arguments import attack_arguments, model_count, read_attacks
+from robcaps.cli.startup import load_torch
 from robcaps_core.errors import RobcapsError
 
 
@@ -28,6 +29,7 @@ def export(**options: Any) -> None:
             "A data set alone needs neither."
         )
 
+    load_torch()
     from robcaps.cli.exporting import export_images
 
     export_images(attacks[0] if attacks else None, settings, options)

@@ -7,7 +7,7 @@ from robcaps.cli.lineup import Lineup
 from robcaps.cli.result_tables import attack_title, percent, show_remarks
 from robcaps.cli.settings import Settings
 from robcaps.cli.terminal import chatter_to_stderr, show, show_json
-from robcaps_core import Choice, Export, export
+from robcaps_core import Choice, Export, distributed, export
 from robcaps_core.evaluation.labels import budget_label
 from robcaps_core.evaluation.request import check_attack_fits, make_attack
 from robcaps_core.exporting.plan import ExportPlan
@@ -20,9 +20,11 @@ def export_images(attack: Choice | None, settings: Settings, options: dict[str, 
             (entrant,) = lineup.entrants
             name, attacker = make_attack(attack, {})
             check_attack_fits(name, attacker, entrant.preview)
-            ExportPlan(lineup.test, options["out"], attacker, lineup.eps, options["samples"], options["seed"])
+            if not distributed.rank():
+                ExportPlan(lineup.test, options["out"], attacker, lineup.eps, options["samples"], options["seed"])
             model = lineup.trained(entrant)
-        saved = export(lineup.test, options["out"], model, attack, **lineup.keywords)
+        # Images go to the writer as they are made, so one process makes them all.
+        saved = distributed.from_first(lambda: export(lineup.test, options["out"], model, attack, **lineup.keywords))
     if options["as_json"]:
         show_json({"path": str(saved.path), "read_back": str(saved.read_back), **saved.manifest})
     else:

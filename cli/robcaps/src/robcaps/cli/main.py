@@ -1,37 +1,45 @@
-"""The command group, and what each kind of error turns into."""
+"""The command group, which under torchrun makes its processes work together."""
 
 import io
 import os
 import sys
+from contextlib import ExitStack, redirect_stdout
 from typing import Any
 
 import click
 
-from robcaps.cli import catalogue, doctor, export, run, train, transfer
+from robcaps.cli import catalogue, doctor, export, plugin, report, run, study, train, transfer
+from robcaps.cli.failures import FAILURE, explain
 from robcaps.cli.terminal import TerminalListener, complain
-from robcaps_core.errors import PluginError, RobcapsError
+from robcaps_core import distributed
 from robcaps_core.plugins.registry import core_version
-from robcaps_core.progress import reporting_to
+from robcaps_core.progress import Listener, reporting_to
 
-BAD_INPUT, FAILURE = 2, 1
+_SHARING_COMMANDS = ("run", "train", "transfer", "export", "study")
 
 
 class Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
-        try:
-            with reporting_to(TerminalListener()):
+        # Torch reads this on import. Large tensors then take huge pages, and far fewer page faults.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(distributed.together())
+                stack.enter_context(reporting_to(Listener() if distributed.rank() else TerminalListener()))
+                if distributed.rank():
+                    stack.enter_context(redirect_stdout(io.StringIO()))
                 return super().invoke(context)
-        except BrokenPipeError:
-            raise
-        except (RobcapsError, OSError, MemoryError) as error:
-            complain(f"Error: {error or 'out of memory'}")
-            is_input = isinstance(error, RobcapsError) and not isinstance(error, PluginError)
-            context.exit(BAD_INPUT if is_input else FAILURE)
-        except RuntimeError as error:
-            if "torch" not in sys.modules or not isinstance(error, sys.modules["torch"].OutOfMemoryError):
+            except (BrokenPipeError, click.exceptions.Exit):
                 raise
-            complain("Error: the device ran out of memory. Lower --set train.batch_size, or use a smaller model.")
-            context.exit(FAILURE)
+            except distributed.PeerError:
+                context.exit(FAILURE)  # the process that failed says why
+            except (Exception, KeyboardInterrupt) as error:
+                line, status = explain(error)
+                if distributed.is_first_to_fail():
+                    if line is None:
+                        raise
+                    complain(line)
+                context.exit(status)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -41,12 +49,14 @@ def main() -> None:
 
     Start with: robcaps run --model deepcaps --attack vote-pgd
     """
-    # Torch reads this on import. Large tensors then take huge pages, and far fewer page faults.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    context = click.get_current_context()
+    if context.invoked_subcommand not in _SHARING_COMMANDS and distributed.rank():
+        context.exit()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
 
 
-for command in (run.run, transfer.transfer, export.export, train.train, catalogue.list_plugins, catalogue.info):
+for command in (run.run, transfer.transfer, export.export, train.train, study.study, report.report):
     main.add_command(command)
-main.add_command(doctor.doctor)
+for command in (catalogue.list_plugins, catalogue.info, doctor.doctor, plugin.plugin):
+    main.add_command(command)

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from robcaps.cli.attack_arguments import attack_arguments, model_count, read_attacks
+from robcaps.cli.startup import load_torch
 from robcaps_core.errors import RobcapsError
 
 
@@ -15,13 +16,14 @@ from robcaps_core.errors import RobcapsError
     eps="Budgets, such as 2/255,0.03. [default: the data set's]",
 )
 @click.option("--no-baseline", is_flag=True, help="With --defence, leave out the undefended model.")
-@click.option("--out", metavar="DIR", help="Write results.json, the accuracy curve and example images here.")
+@click.option("--out", metavar="DIR", help="Write results.json and pictures here. A repeated run resumes from it.")
 def run(**options: Any) -> None:
     """Attack models, and report their robust accuracy."""
     if not model_count(options):
         raise RobcapsError("Name a model, as in: robcaps run --model deepcaps --attack vote-pgd")
     attacks, settings = read_attacks(options)
 
+    load_torch()
     from robcaps.cli.running import run_attacks
 
     run_attacks(attacks, settings, options)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from robcaps.cli.gains import show_gains
@@ -10,10 +11,12 @@ from robcaps.cli.out_folder import write_out
 from robcaps.cli.result_tables import show_results
 from robcaps.cli.settings import Settings
 from robcaps.cli.terminal import chatter_to_stderr, show_json
-from robcaps_core import Choice, Result, evaluate, storage, worst_case
+from robcaps_core import Choice, Result, RobcapsError, distributed, evaluate, storage, worst_case
 from robcaps_core.evaluation import request
 from robcaps_core.evaluation.worst_case import worst_case_key
 from robcaps_core.progress import listener
+
+_STORE = ".store"
 
 
 def run_attacks(attacks: Sequence[Choice], settings: Settings, options: dict[str, Any]) -> None:
@@ -24,13 +27,16 @@ def run_attacks(attacks: Sequence[Choice], settings: Settings, options: dict[str
             lineup = Lineup(settings, options)
             baselines = _baselines(lineup) if options["defences"] and not options["no_baseline"] else {}
             _check(lineup, [*lineup.entrants, *baselines.values()], attacks, options["out"])
-            defended = [list(_kept(_evaluations(lineup, entrant, attacks), results)) for entrant in lineup.entrants]
+            store = Path(options["out"], _STORE) if options["out"] else None
+            defended = [
+                list(_kept(_evaluations(lineup, entrant, attacks, store), results)) for entrant in lineup.entrants
+            ]
             for position, baseline in baselines.items():
-                undefended = _kept(_evaluations(lineup, baseline, attacks), results)
+                undefended = _kept(_evaluations(lineup, baseline, attacks, store), results)
                 compared += zip(defended[position], undefended, strict=True)
     finally:
         # What was finished is given even when a later model fails or is interrupted.
-        if results:
+        if results and not distributed.rank():
             _deliver(results, compared, options)
 
 
@@ -48,18 +54,23 @@ def _baselines(lineup: Lineup) -> dict[int, Entrant]:
 def _check(lineup: Lineup, entrants: Sequence[Entrant], attacks: Sequence[Choice], out: str | None) -> None:
     """Refuse all that can be refused, before any model is trained."""
     for name, attacker in (request.make_attack(attack, {}) for attack in attacks):
-        request.read_budgets(lineup.eps, attacker, lineup.test)
+        try:
+            request.read_budgets(lineup.eps, attacker, lineup.test)
+        except RobcapsError as error:
+            if len(attacks) == 1:
+                raise
+            raise RobcapsError(f"For {name}: {error}") from error
         for entrant in entrants:
             request.check_attack_fits(name, attacker, entrant.preview)
-    if out:
+    if out and not distributed.rank():
         storage.writable_folder(out)
 
 
-def _evaluations(lineup: Lineup, entrant: Entrant, attacks: Sequence[Choice]) -> Iterator[Result]:
+def _evaluations(lineup: Lineup, entrant: Entrant, attacks: Sequence[Choice], store: Path | None) -> Iterator[Result]:
     """One model's result under each attack, and then its worst cases."""
     model, groups = lineup.trained(entrant), defaultdict(list)
     for attack in attacks or (None,):
-        result = evaluate(model, lineup.test, attack, **lineup.keywords)
+        result = evaluate(model, lineup.test, attack, store=store, **lineup.keywords)
         groups[worst_case_key(result)].append(result)
         yield result
     yield from (worst_case(group) for group in groups.values() if len(group) > 1)

@@ -6,6 +6,7 @@ import click
 
 from robcaps.cli.settings import read_settings, share_out
 from robcaps.cli.shared_options import shared_options
+from robcaps.cli.startup import load_torch
 
 
 @click.command()
@@ -25,6 +26,7 @@ def train(**options: Any) -> None:
     settings = read_settings(options["assignments"], unscoped="train")
     share_out("attack", [], settings["attack"])
 
+    load_torch()
     from robcaps.cli.training import train_seeds
 
     train_seeds(settings, options)

@@ -8,7 +8,7 @@ from robcaps.cli.choices import Setup, model_requests
 from robcaps.cli.result_tables import percent
 from robcaps.cli.settings import Settings
 from robcaps.cli.terminal import chatter_to_stderr, show, show_json, table
-from robcaps_core import Model, RobcapsError, Split, evaluate, save_model, storage, train
+from robcaps_core import Model, RobcapsError, Split, distributed, evaluate, save_model, storage, train
 from robcaps_core.evaluation.labels import budget_label
 from robcaps_core.models.checkpoints import is_checkpoint
 from robcaps_core.options import parse_seed
@@ -28,7 +28,8 @@ def _summary_of_training(settings: Settings, options: dict[str, Any]) -> dict[st
     first = parse_seed(settings["train"].pop("seed", options["seed"]))
     seeds = range(first, first + options["seeds"])
     setup = Setup(settings, options)
-    paths = {seed: _checkpoint_path(options["out"], seed if len(seeds) > 1 else None) for seed in seeds}
+    out = None if distributed.rank() else options["out"]
+    paths = {seed: _checkpoint_path(out, seed if len(seeds) > 1 else None) for seed in seeds}
     runs = []
     for seed, path in paths.items():
         model = train(wanted.model, setup.dataset, routing=wanted.routing, seed=seed, **setup.keywords)
@@ -37,13 +38,15 @@ def _summary_of_training(settings: Settings, options: dict[str, Any]) -> dict[st
         if path is not None:
             _write(model, setup.test, path)
         kept, defences = model.card.training["kept"] or {}, model.card.defences
+        tested = evaluate(model, setup.test, samples="all", device=setup.device)
         runs.append(
             {
                 "seed": seed,
                 "validation_accuracy": kept.get("validation_accuracy"),
                 "robust_validation_accuracy": kept.get("robust_validation_accuracy"),
                 "flags": model.card.training["flags"],
-                "test_accuracy": evaluate(model, setup.test, samples="all", device=setup.device).clean_accuracy,
+                "test_accuracy": tested.clean_accuracy,
+                "false_alarm_rate": tested.finding("false-alarm-rate").value if model.rejects else None,
                 "seconds": model.card.training["seconds"],
                 "checkpoint": None if path is None else str(path),
             }
@@ -100,6 +103,7 @@ def _show(summary: dict[str, Any]) -> None:
     columns = {"Validation": "validation_accuracy"}
     columns |= {"Robust validation": "robust_validation_accuracy"} if attacked else {}
     columns |= {"Test": "test_accuracy"}
+    columns |= {"False alarms": "false_alarm_rate"} if summary["runs"][0]["false_alarm_rate"] is not None else {}
     rows = [
         [str(run["seed"]), *(percent(run[key]) for key in columns.values()), f"{run['seconds']:.0f} s"]
         for run in summary["runs"]

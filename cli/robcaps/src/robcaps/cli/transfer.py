@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from robcaps.cli.attack_arguments import attack_arguments, model_count, read_attacks
+from robcaps.cli.startup import load_torch
 from robcaps_core.errors import RobcapsError
 
 
@@ -24,6 +25,7 @@ def transfer(**options: Any) -> None:
             "robcaps transfer --model deepcaps --model lenet --attack pgd"
         )
 
+    load_torch()
     from robcaps.cli.transferring import transfer_examples
 
     transfer_examples(attacks[0], settings, options)

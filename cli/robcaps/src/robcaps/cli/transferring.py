@@ -7,7 +7,7 @@ from robcaps.cli.out_folder import write_out
 from robcaps.cli.result_tables import attack_title, percent, share_with_interval, show_remarks
 from robcaps.cli.settings import Settings
 from robcaps.cli.terminal import chatter_to_stderr, show, show_json, table
-from robcaps_core import Choice, Transfer, storage, transfer
+from robcaps_core import Choice, Transfer, distributed, storage, transfer
 from robcaps_core.evaluation.labels import model_labels
 from robcaps_core.evaluation.metrics import proportion
 from robcaps_core.evaluation.request import make_attack
@@ -21,9 +21,11 @@ def transfer_examples(attack: Choice, settings: Settings, options: dict[str, Any
         lineup = Lineup(settings, options)
         previews = [entrant.preview for entrant in lineup.entrants]
         check_transfer(previews, *make_attack(attack, {}), lineup.eps, lineup.test, lineup.samples)
-        if options["out"]:
+        if options["out"] and not distributed.rank():
             storage.writable_folder(options["out"])
         matrix = transfer(list(map(lineup.trained, lineup.entrants)), lineup.test, attack, **lineup.keywords)
+    if distributed.rank():
+        return
     stored = matrix.to_dict()
     if options["as_json"]:
         show_json(stored)
