@@ -7,6 +7,8 @@ import pytest
 
 import robcaps
 from robcaps.cli.report_labels import label
+from robcaps.cli.report_sources import read_sources
+from robcaps_core.evaluation.compendium import Cell, Compendium, Table
 from tests.cli.commands import in_one_line, robcaps_
 from tests.reports.made import made, real
 from tests.reports.pages import page_in, rows_of
@@ -53,6 +55,15 @@ def test_several_folders_are_compared_over_their_seeds(tmp_path):
     assert robcaps_("report --out", tmp_path / "both", tmp_path / "0", tmp_path / "1", tmp_path / "1").exit_code == 0
     _, row, _ = rows_of(tmp_path / "both/tables/all-comparisons.csv")
     assert (row["ahead"], row["seeds"], row["images"], row["difference"]) == ("strong", "2", "2", "0.5")
+
+
+def test_a_study_keeps_its_blocks_beside_plain_results(tmp_path, monkeypatch):
+    study = Compendium("Mine", [Cell("pgd", {}, 0, "pending")], [Table("Table I", "", [], [])])
+    monkeypatch.setattr("robcaps.cli.report_sources.read_study", lambda folder: study if folder == tmp_path else None)
+    assert read_sources([tmp_path]) is study
+    both = read_sources([tmp_path, STORED])
+    assert list(dict.fromkeys(cell.block for cell in both.cells)) == [f"{tmp_path}: pgd", "L∞ attacks", "Transfer"]
+    assert both.exhibits[0].title == f"{tmp_path}: Table I"
 
 
 def test_seeds_share_a_label_and_other_differences_are_named():

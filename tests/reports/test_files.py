@@ -155,17 +155,30 @@ def test_a_browser_shows_every_image_fetches_nothing_and_fits_a_phone(folder, tm
     assert seen == {"overflow": 0, "images": images, "broken": 0, "fetched": 0, "scripts": 0}
 
 
+def test_an_interrupted_report_leaves_no_stale_file_after_the_next(tmp_path, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("robcaps_page.latex.document", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            write_report(Compendium("", [], [Table("Old", "", ["a"], [])]), tmp_path)
+    assert (tmp_path / "tables/old.csv").exists()
+    write_report(Compendium("", []), tmp_path)
+    assert [path.name for path in tmp_path.glob("tables/*")] == ["all.tex"]
+
+
 def test_a_report_replaces_its_own_files_and_no_others(tmp_path):
     def table(title):
         return Compendium("Empty", [], [Table(title, "", ["a"], [["1"]])])
 
     write_report(table("Old"), tmp_path / "out")
-    mine = [tmp_path / "out/tables/mine.csv", tmp_path / "outside.csv", tmp_path / "out/results.json"]
+    mine = [tmp_path / "out/tables/new.tex", tmp_path / "outside.csv", tmp_path / "out/results.json"]
     for path in mine:
         path.write_text("kept")
     listing = tmp_path / "out/.report-files.json"
     listing.write_text(json.dumps([*json.loads(listing.read_text()), "../outside.csv", "results.json"]))
     write_report(table("New"), tmp_path / "out")
-    assert {path.stem for path in tmp_path.glob("out/tables/*")} == {"all", "new", "mine"}
+    assert {path.stem for path in tmp_path.glob("out/tables/*")} == {"all", "new", "new-2"}
     assert [path.read_text() for path in mine] == ["kept"] * 3
     assert "There are no results yet" in page_in(tmp_path / "out").text

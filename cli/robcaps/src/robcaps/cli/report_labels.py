@@ -120,7 +120,7 @@ def _titles(names: Sequence[_Name]) -> dict[str, str]:
             details = longer if len(set(longer.values())) > len(set(details.values())) else details
         for number, (key, name) in enumerate(group.items(), start=1):
             shown = details[key] if len(details[key]) <= _MOST_DETAILS else (f"variant {number}",)
-            titles[key] = " ".join(filter(None, [name.title, shown and f"[{', '.join(shown)}]"]))
+            titles[key] = f"{name.title} [{', '.join(shown)}]".strip() if shown else name.title
     return titles
 
 

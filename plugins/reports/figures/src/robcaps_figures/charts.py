@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -38,13 +39,15 @@ class LineChart:
     budgets: tuple[float, ...] = ()  # those that were asked for, where the axis is one of budgets
 
     def figure(self) -> Figure:
-        labels = [legible(curve.label, 68) for curve in self.curves]
+        labels = [legible(curve.label, 60) for curve in self.curves]
         columns = max(1, min(3, len(labels), 76 // (8 + max(map(len, labels)))))
         legend = _LINE_HEIGHT * (math.ceil(len(labels) / columns) + sum(label.count("\n") for label in labels))
         figure, axes = _framed(self.title, left=0.68, below=0.6 + legend, height=2.5)
         self.draw(axes)
-        place = {"loc": "lower center", "ncols": columns, "labelspacing": 0.4, "columnspacing": 1.2}
-        figure.legend(axes.lines, labels, frameon=False, fontsize=8, handlelength=2.6, **place)
+        spacing: Any = {"ncols": columns, "labelspacing": 0.4, "columnspacing": 1.2, "handlelength": 2.6}
+        # If a label of wide letters overflows, it must not push the keys out of the picture.
+        place: Any = "lower center" if max(map(len, labels)) < 45 else "lower left"
+        figure.legend(axes.lines, labels, frameon=False, fontsize=8, loc=place, **spacing)
         return figure
 
     def draw(self, axes: Axes) -> None:

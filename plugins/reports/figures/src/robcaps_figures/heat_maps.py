@@ -1,7 +1,8 @@
 """The source-by-target matrix as a heat map."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy
 from matplotlib.axes import Axes
@@ -42,7 +43,7 @@ def transfer_map(transfer: Transfer) -> Figure:
     return heat_maps(title, panels, transfer.names, [transfer.names.index(source) for source in transfer.sources])
 
 
-def heat_maps(title: str, panels: dict[str, Accuracies], names: Sequence[str], sources: Sequence[int]) -> Figure:
+def heat_maps(title: str, panels: Mapping[str, Accuracies], names: Sequence[str], sources: Sequence[int]) -> Figure:
     """`sources` are places among the `names`."""
     across = 2 if len(panels) == 4 else min(len(panels), _PANELS_ACROSS)
     down = math.ceil(len(panels) / across)
@@ -65,7 +66,7 @@ def _draw(axes: Axes, shares: Accuracies, names: Sequence[str], sources: Sequenc
     image = axes.imshow(values, cmap="viridis", vmin=0, vmax=1, aspect="auto", interpolation="none")
     for (row, column), value in numpy.ndenumerate(values if len(names) <= _MOST_ANNOTATED else []):
         _, low, high = shares[row][column]
-        style = {"ha": "center", "va": "center", "color": _ink(value), "in_layout": False}
+        style: Any = {"ha": "center", "va": "center", "color": _ink(value), "in_layout": False}
         axes.text(column, row - 0.12, f"{value:.1%}", **style)
         axes.text(column, row + 0.22, f"{100 * low:.1f}–{100 * high:.1f}", size=6.5, **style)
     for row, source in enumerate(sources, start=1):

@@ -6,12 +6,14 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from robcaps_core import storage
 from robcaps_figures.text import FONT
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, without their pale yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222")
+_FURTHER = ("#882255", "#999933", "#332288", "#44AA99", "#888888")  # where colour alone tells curves apart
 _MARKERS = "osD^vPX<>*hp"
 _LINES = ("-", "--", ":", "-.")
 _SETTINGS: Any = {
@@ -20,7 +22,7 @@ _SETTINGS: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS + _FURTHER),
     "pdf.fonttype": 42,  # publishers refuse Type 3
 }
 

@@ -1,6 +1,6 @@
 """Clean and robust accuracy, as figures and tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from robcaps_core.evaluation.labels import budget_label
 from robcaps_core.evaluation.metrics import averaged
@@ -68,7 +68,7 @@ def accuracy_pictures(series: Sequence[Results], palette: Palette, *, most_curve
         curves = palette.curves([(item, accuracy_points(item.outcomes)) for item in shown])
         ticks = tuple(sorted({eps for item in shown for eps in budgets(item)}))
         chart = LineChart(title(shown), f"{threat(shown[0])} budget", "Robust accuracy", curves, ticks)
-        pictures.append(Picture(f"Accuracy: {chart.title}, {threat(shown[0])}", chart.figure))
+        pictures.append(Picture(f"Accuracy: {chart.title}, {threat(shown[0])}", chart.figure, chart))
     lone = [item for item in series if len(budgets(item)) == 1 and not _is_curve(item)]
     for group in grouped(lone, lambda item: item.data).values():
         for shown in grouped(group, lambda item: item.attack).values() if len(group) > _MOST_DOTS else [group]:
@@ -88,7 +88,8 @@ def dot_picture(shown: Sequence[Results], palette: Palette) -> Picture:
         for item, place in zip(shown, places, strict=True)
     )
     name = title(shown) + (f", {places[0]}" if len(set(places)) == 1 and places[0] else "")
-    return Picture(f"Accuracy: {name}", DotChart(name, dots, is_attacked=any(places)).figure)
+    chart = DotChart(name, dots, is_attacked=any(places))
+    return Picture(f"Accuracy: {name}", chart.figure, chart)
 
 
 def accuracy_figures(series: Sequence[Results], palette: Palette) -> list[Pictures]:
@@ -105,11 +106,13 @@ def basis(series: Sequence[Results]) -> str:
 
 def accuracy_sheets(series: Sequence[Results]) -> Iterator[Sheet]:
     if clean := [item for item in series if not budgets(item)]:
-        rows = [[item.marked, item.data, measured(accuracy(item, None))] for item in clean]
+        rows = [
+            [item.marked, item.data, measured(accuracy(item, None))]
+            for item in _together(clean, lambda item: item.data)
+        ]
         name = f"Clean accuracy on {listed(item.data for item in clean)}" if _one_set(clean) else "Clean accuracy"
         yield Sheet(name, _caption(clean), ["Model", "Images", "Accuracy"], rows).without_uniform("Images")
-    # Models that met the same attack stand together.
-    series = [item for group in grouped(series, lambda item: item.attack).values() for item in group]
+    series = _together(series, lambda item: item.attack)
     swept = [item for item in series if len(budgets(item)) > 1]
     for (data, name, levels), group in grouped(swept, lambda item: (item.data, threat(item), budgets(item))).items():
         rows = [
@@ -133,6 +136,11 @@ def flag_note(series: Sequence[Results]) -> str:
 
 def _caption(series: Sequence[Results]) -> str:
     return f"Percent of {_images(series)}, {reading(len(item.seeds) for item in series)}.{flag_note(series)}"
+
+
+def _together(series: Sequence[Results], key: Callable[[Results], str]) -> list[Results]:
+    """So that models which can be compared stand side by side."""
+    return [item for group in grouped(series, key).values() for item in group]
 
 
 def _images(series: Sequence[Results]) -> str:

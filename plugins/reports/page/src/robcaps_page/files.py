@@ -1,50 +1,66 @@
-"""The files of one report. They replace those of the last, and nothing else."""
+"""The files of one report. They replace those of the last, and none of the user's."""
 
 import contextlib
 import itertools
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
+
+from filelock import FileLock
 
 from robcaps_core import storage
 from robcaps_figures.text import slug
 
-_LIST = ".report-files.json"
+_LIST, _LOCK = ".report-files.json", ".report.lock"
 _OURS = re.compile(r"(figures|tables)/[a-z0-9-]+\.(png|pdf|csv|md|tex)")
 _DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d|")  # which Windows cannot have as a file's name
 
 
 class Files:
-    def __init__(self, folder: Path, reserved: list[str]) -> None:
-        self.folder = folder
-        self.written: list[Path] = []
-        self._stems = set(reserved)
+    """Every stem is chosen first, and the files are written inside `replacing`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._stems = folder, set[str]()
+        self._names: list[str] = []
         self._earlier = self._listed()
 
-    def stem(self, place: str, title: str) -> str:
-        """A name after the title, which no other file of this report has."""
+    @classmethod
+    @contextlib.contextmanager
+    def alone_in(cls, folder: Path) -> Iterator["Files"]:
+        with FileLock(storage.writable_folder(folder) / _LOCK):
+            yield cls(folder)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self._folder / name for name in self._names]
+
+    def stem(self, place: str, title: str, *suffixes: str) -> str:
+        """A name after the title, which no other file has."""
         name = slug(title, 90)
         name = f"{name}-1".lstrip("-") if _DEVICE.fullmatch(name) else name
         stems = itertools.chain([f"{place}/{name}"], (f"{place}/{name}-{number}" for number in itertools.count(2)))
-        self._stems.add(stem := next(stem for stem in stems if stem not in self._stems))
+        stem = next(
+            stem for stem in stems if stem not in self._stems and all(self._is_free(stem + s) for s in suffixes)
+        )
+        self._stems.add(stem)
+        self._names += [stem + suffix for suffix in suffixes]
         return stem
 
-    def path(self, name: str) -> Path:
-        self.written.append(self.folder / name)
-        return self.written[-1]
+    @contextlib.contextmanager
+    def replacing(self) -> Iterator[None]:
+        """Names are listed before they are written, so that a report that is killed leaves nothing unaccounted for."""
+        storage.write_json(self._folder / _LIST, sorted(self._earlier.union(self._names)))
+        yield
+        # A table of a result that is gone must not be taken for a current one.
+        for name in self._earlier.difference(self._names):
+            (self._folder / name).unlink(missing_ok=True)
+        storage.write_json(self._folder / _LIST, self._names)
 
-    def write(self, name: str, text: str) -> None:
-        with storage.atomically(self.path(name)) as temporary:
-            temporary.write_text(text, encoding="utf-8", newline="")
-
-    def remove_stale(self) -> None:
-        """A table of a result that is gone must not be taken for a current one."""
-        names = [path.relative_to(self.folder).as_posix() for path in self.written]
-        for name in self._earlier.difference(names):
-            (self.folder / name).unlink(missing_ok=True)
-        storage.write_json(self.folder / _LIST, names)
+    def _is_free(self, name: str) -> bool:
+        return name in self._earlier or not (self._folder / name).exists()
 
     def _listed(self) -> set[str]:
         with contextlib.suppress(OSError, ValueError, TypeError):
-            return set(filter(_OURS.fullmatch, json.loads((self.folder / _LIST).read_bytes())))
+            return set(filter(_OURS.fullmatch, json.loads((self._folder / _LIST).read_bytes())))
         return set()

@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,7 @@ from robcaps_page.parts import Entry, Sheet
 
 _LINES_ON_A_PAGE = 48
 _WIDEST_COLUMN = 34  # characters, beyond which text is wrapped
+_HEADING_WIDTH = 14
 _LONGEST_TEXT = 1200  # a row cannot be split over pages
 
 _GREEK = (
@@ -37,20 +39,23 @@ _LETTERS = {
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
+_LONG_WORD = re.compile(r"\S{20}(?=\S{5})")
 _LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=')(?=')")
 
 
 def escaped(text: str) -> str:
     """Scripts that pdflatex's own fonts lack are spelt in Latin letters."""
-    pieces = _LIGATURE.split(shortened(one_line(text), _LONGEST_TEXT))
-    return "{}".join("".join(map(_letter, piece)) for piece in pieces)
+    return "\\allowbreak{}".join(
+        "{}".join("".join(map(_letter, piece)) for piece in _LIGATURE.split(run))
+        for run in _LONG_WORD.sub("\\g<0>\n", shortened(one_line(text), _LONGEST_TEXT)).split("\n")
+    )
 
 
 def as_latex(sheet: Sheet, name: str) -> str:
     """One float, or several where the rows would not fit on a page. A wide table shrinks to the line."""
     head, *rows = sheet.entries()
     numeric = sheet.numeric()
-    widths = [max(len(entry.text) for entry in column) for column in zip(head, *rows, strict=True)]
+    widths = [max((len(row[place].text) for row in rows), default=0) for place in range(len(head))]
     wrapped = f">{{\\raggedright\\arraybackslash}}p{{{_WIDEST_COLUMN // 2}em}}"
     columns = "".join(
         wrapped if width > _WIDEST_COLUMN else "r" if is_numeric else "l"
@@ -67,9 +72,9 @@ def as_latex(sheet: Sheet, name: str) -> str:
             "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%",
             f"\\begin{{tabular}}{{{columns}}}",
             "\\toprule",
-            _row(head),
+            _row(list(map(_heading, head, numeric))),
             "\\midrule",
-            *map(_row, chunk),
+            *(_row(list(map(_cell, row))) for row in chunk),
             "\\bottomrule",
             "\\end{tabular}}",
             "\\end{table}",
@@ -98,21 +103,30 @@ def _letter(letter: str) -> str:
         return _LETTERS[letter]
     if letter.isascii():
         return letter
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     return "".join(map(_letter, anyascii(letter) or "?"))
 
 
-def _row(entries: Sequence[Entry]) -> str:
-    return " & ".join(map(_cell, entries)) + " \\\\"
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + " \\\\"
+
+
+def _heading(entry: Entry, is_numeric: bool) -> str:
+    """On several lines, so that long headings do not shrink a table of short figures."""
+    lines = textwrap.wrap(shortened(one_line(entry.text), 100), _HEADING_WIDTH, break_long_words=False)
+    return _stacked(list(map(escaped, lines)), "b", "r" if is_numeric else "l")
+
+
+def _stacked(lines: Sequence[str], anchor: str, side: str) -> str:
+    joined = "\\\\".join(lines)
+    return joined if len(lines) < 2 else f"\\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{joined}\\end{{tabular}}"
 
 
 def _cell(entry: Entry) -> str:
-    if not entry.detail:
-        return escaped(entry.text)
-    lines = f"{escaped(entry.text)}\\\\[-2pt]\\scriptsize {escaped(entry.detail)}"
-    return f"\\begin{{tabular}}[t]{{@{{}}r@{{}}}}{lines}\\end{{tabular}}"
+    detail = [f"\\scriptsize {escaped(entry.detail)}"] if entry.detail else []
+    return _stacked([escaped(entry.text), *detail], "t", "r")
 
 
 def _pages(rows: Sequence[Sequence[Entry]]) -> Iterator[list[Sequence[Entry]]]:

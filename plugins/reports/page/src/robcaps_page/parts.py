@@ -1,6 +1,6 @@
 """What a page is made of. Every string here is plain text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Sheet:
     title: str
     caption: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[str | Entry]]
+    rows: Sequence[Sequence[object]]  # of text and entries
     is_folded: bool = False
 
     def entries(self) -> list[list[Entry]]:
@@ -53,7 +53,7 @@ class Sheet:
         columns, *rows = ([line[place] for place in kept] for line in self._lines())
         return replace(self, columns=list(map(str, columns)), rows=rows)
 
-    def _lines(self) -> list[Sequence[str | Entry]]:
+    def _lines(self) -> list[Sequence[object]]:
         return [self.columns, *self.rows]
 
 
@@ -61,6 +61,11 @@ class Sheet:
 class Picture:
     title: str
     draw: Callable[[], Figure]
+    content: Hashable = None  # equal where two would be drawn alike
+
+    @property
+    def key(self) -> Hashable:
+        return self.content or self
 
 
 @dataclass(frozen=True, eq=False)

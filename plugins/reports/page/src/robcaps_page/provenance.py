@@ -6,6 +6,7 @@ from typing import Any
 
 from robcaps_core import Result, Transfer
 from robcaps_core.evaluation.compendium import Cell
+from robcaps_core.evaluation.transfer_result import Source
 from robcaps_page.caveats import results_of
 from robcaps_page.parts import Section, Sheet
 from robcaps_page.series import grouped
@@ -20,7 +21,10 @@ def provenance_section(cells: Sequence[Cell]) -> Iterator[Section]:
     if not results:
         return
     transfers = [cell.outcome for cell in cells if isinstance(cell.outcome, Transfer)]
-    runs = [*results, *(source for transfer in transfers for source in transfer.sources.values())]
+    runs: list[Result | Source] = [
+        *results,
+        *(source for transfer in transfers for source in transfer.sources.values()),
+    ]
     # A worst case only combines runs that are there already.
     runs = [run for run in runs if "attacks" not in run.attack]
     attacks = [(run.attack["name"], run.attack["threat"], _options(run.attack)) for run in runs if run.attack]

@@ -1,12 +1,13 @@
 """Writing the page and its files."""
 
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
 
-from robcaps_core import Compendium, Report
+from robcaps_core import Compendium, Report, storage
 from robcaps_core.plugins.registry import core_version
 from robcaps_core.progress import listener
 from robcaps_figures.charts import WIDTH
@@ -20,8 +21,6 @@ from robcaps_page.parts import Galleries, Picture, Pictures, Section, Sheet
 from robcaps_page.plain_tables import as_csv, as_markdown
 from robcaps_page.raw_tables import raw_tables
 
-_ALL_TABLES = "tables/all"
-
 
 class Drawn(NamedTuple):
     stem: str
@@ -32,67 +31,70 @@ class Drawn(NamedTuple):
 class Page(Report):
     def of_compendium(self, compendium: Compendium, folder: Path) -> list[Path]:
         page = outline(compendium)
-        raw = {f"{_ALL_TABLES}-{name}": lines for name, lines in raw_tables(compendium.cells, page.contests).items()}
-        files = Files(folder, reserved=[_ALL_TABLES, *raw])
-        for stem, lines in raw.items():
-            files.write(f"{stem}.csv", as_csv(lines))
-        tables, drawn = _write_tables(page, files), _write_figures(page, files)
-        shown = [item for _, part in page.parts() if isinstance(part, Galleries) for item in part.galleries]
-        fitting = examples_that_fit(shown)
-        html = _template().render(
-            page=page,
-            tables=tables,
-            drawn=drawn,
-            raw=list(raw),
-            thumbnails=lambda gallery: thumbnails(gallery, fitting),
-            usual_width=WIDTH,
-            version=core_version(),
-        )
-        files.write("report.html", html)
-        files.remove_stale()
-        return files.written
+        with Files.alone_in(folder) as files:
+            document = files.stem("tables", "all", ".tex")
+            raw = {
+                files.stem("tables", f"all {name}", ".csv"): lines
+                for name, lines in raw_tables(compendium.cells, page.contests).items()
+            }
+            tables = {
+                part: files.stem("tables", _qualified(page, section, part.title), ".csv", ".md", ".tex")
+                for section, part in page.parts()
+                if isinstance(part, Sheet)
+            }
+            figures = {picture: files.stem("figures", title, ".png", ".pdf") for picture, title in _pictures(page)}
+            with files.replacing():
+                for stem, lines in raw.items():
+                    _write(folder / f"{stem}.csv", as_csv(lines))
+                _write_tables(tables, folder)
+                _write(folder / f"{document}.tex", latex.document(page.title, [Path(s).name for s in tables.values()]))
+                _write(folder / "report.html", _html(page, tables=tables, drawn=_draw(figures, folder), raw=list(raw)))
+        return [folder / "report.html", *files.paths]
 
 
-def _write_tables(page: Outline, files: Files) -> dict[Sheet, str]:
-    stems = {}
-    for section, sheet in page.parts():
-        if isinstance(sheet, Sheet):
-            stems[sheet] = stem = files.stem("tables", _qualified(page, section, sheet.title))
-            files.write(f"{stem}.csv", as_csv(sheet.entries()))
-            files.write(f"{stem}.md", as_markdown(sheet))
-            files.write(f"{stem}.tex", latex.as_latex(sheet, Path(stem).name))
-    files.write(f"{_ALL_TABLES}.tex", latex.document(page.title, [Path(stem).name for stem in stems.values()]))
-    return stems
-
-
-def _write_figures(page: Outline, files: Files) -> dict[Picture, Drawn]:
-    titles: dict[Picture, str] = {}
+def _pictures(page: Outline) -> list[tuple[Picture, str]]:
+    """Each figure with its title, once: a study's own often repeats that of a block."""
+    found: dict[Hashable, tuple[Picture, str]] = {}
     for section, part in page.parts():
         if isinstance(part, Pictures):
-            titles |= {item: _qualified(page, section, f"{part.title[:40]} {item.title}") for item in part.pictures}
+            heading, pictures = part.title[:40] * bool(section.anchor), part.pictures
         elif isinstance(part, Galleries):
-            pictures = (gallery.picture for gallery in part.galleries if gallery.picture)
-            titles |= {item: _qualified(page, section, item.title) for item in pictures}
-    drawn = {}
-    with styled(), listener().task("Drawing figures", len(titles)) as advance:
-        for picture, title in titles.items():
-            stem, figure = files.stem("figures", title), picture.draw()
-            png = save(figure, files.path(f"{stem}.png")).read_bytes()
-            save(figure, files.path(f"{stem}.pdf"))
-            drawn[picture] = Drawn(stem, inline(png), figure.get_figwidth())
-            advance(1)
-    return drawn
+            heading, pictures = "", [gallery.picture for gallery in part.galleries if gallery.picture]
+        else:
+            continue
+        for picture in pictures:
+            found.setdefault(picture.key, (picture, _qualified(page, section, f"{heading} {picture.title}")))
+    return list(found.values())
 
 
 def _qualified(page: Outline, section: Section, title: str) -> str:
     """With its block's name, where there are several."""
-    is_clear = len(page.contests) == 1 or section.anchor or title.strip().startswith(section.title)
+    is_clear = len(page.contests) == 1 or section.anchor or title.strip().lower().startswith(section.title.lower())
     return title if is_clear else f"{section.title[:30]} {title}"
 
 
-def _template() -> jinja2.Template:
+def _write_tables(stems: Mapping[Sheet, str], folder: Path) -> None:
+    for sheet, stem in stems.items():
+        _write(folder / f"{stem}.csv", as_csv(sheet.entries()))
+        _write(folder / f"{stem}.md", as_markdown(sheet))
+        _write(folder / f"{stem}.tex", latex.as_latex(sheet, Path(stem).name))
+
+
+def _draw(stems: Mapping[Picture, str], folder: Path) -> dict[Hashable, Drawn]:
+    drawn = {}
+    with styled(), listener().task("Drawing figures", len(stems)) as advance:
+        for picture, stem in stems.items():
+            figure = picture.draw()
+            png = save(figure, folder / f"{stem}.png").read_bytes()
+            save(figure, folder / f"{stem}.pdf")
+            drawn[picture.key] = Drawn(stem, inline(png), figure.get_figwidth())
+            advance(1)
+    return drawn
+
+
+def _html(page: Outline, **files: object) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.PackageLoader("robcaps_page"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -100,4 +102,18 @@ def _template() -> jinja2.Template:
         finalize=lambda value: one_line(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
     )
     environment.filters["kind"] = lambda part: type(part).__name__
-    return environment.get_template("page.html")
+    fit = examples_that_fit(
+        [item for _, part in page.parts() if isinstance(part, Galleries) for item in part.galleries]
+    )
+    return environment.get_template("page.html").render(
+        page=page,
+        thumbnails=lambda gallery: thumbnails(gallery, fit),
+        usual_width=WIDTH,
+        version=core_version(),
+        **files,
+    )
+
+
+def _write(path: Path, text: str) -> None:
+    with storage.atomically(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")

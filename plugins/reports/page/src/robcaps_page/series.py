@@ -68,7 +68,11 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 def model_name(cell: Cell, *, with_data: bool = False) -> str:
     model, routing, defence, data = (cell.labels.get(key, "") for key in ("model", "routing", "defence", "dataset"))
-    details = [routing and f"{routing} routing", defence, with_data and data and f"trained on {data}"]
+    details = [
+        routing and f"{'no' if routing == 'none' else routing} routing",
+        defence,
+        with_data and data and f"trained on {data}",
+    ]
     return f"{model} ({', '.join(shown)})" if (shown := [detail for detail in details if detail]) else model
 
 
@@ -79,7 +83,7 @@ def data_name(cell: Cell) -> str:
 def cell_name(cell: Cell) -> str:
     attack, data = cell.labels.get("attack"), data_name(cell)
     model = model_name(cell, with_data=cell.labels.get("dataset") != data)
-    return " ".join(filter(None, [model, attack and f"under {attack}", data and f"on {data}"])) or cell.block
+    return " ".join(filter(None, [model or cell.block, attack and f"under {attack}", data and f"on {data}"]))
 
 
 def gather(cells: Sequence[Cell], kind: type[Outcome]) -> list[Series[Outcome]]:
