@@ -56,7 +56,7 @@ def together() -> Iterator[None]:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         distributed.init_process_group("gloo")
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and distributed.is_nccl_available() else "gloo"
     token = _group.set(distributed.new_group(timeout=_LONGEST_WAIT, backend=backend))
     try:
@@ -126,7 +126,7 @@ def is_first_to_fail() -> bool:
 def _exchange(own: object) -> list[Any]:
     from torch import distributed
 
-    outcomes = [None] * world_size()
+    outcomes: list[Any] = [None] * world_size()
     try:
         distributed.all_gather_object(outcomes, own, group())
     except RuntimeError as error:

@@ -20,6 +20,9 @@ from robcaps_core.storage import PathLike
 class Plan:
     """What `evaluate` was asked for. Making one runs no model."""
 
+    attack: Attack[Any] | None
+    targets: Tensor | None
+
     def __init__(
         self,
         model: nn.Module,
