@@ -4,6 +4,8 @@ import pytest
 import torch
 
 import robcaps
+from robcaps_core.evaluation.labels import budget_label
+from robcaps_core.options import parse_number
 from tests.toys import Apply, digits, linear_problem, trained_cnn
 
 
@@ -102,3 +104,8 @@ def test_a_model_that_squeezes_away_a_batch_of_one():
     model, images, labels = linear_problem()
     squeezing = Apply(model, lambda model, images: model(images).squeeze())
     assert robcaps.attack(squeezing, images[:1], labels[:1], "pgd", eps=0.2).success.all()
+
+
+def test_budgets_are_shown_as_they_were_given():
+    texts = ["0.1/255", "0.25/255", "8/255", "0.1", "0.2", "0.03"]
+    assert [budget_label(parse_number(text, "")) for text in texts] == texts

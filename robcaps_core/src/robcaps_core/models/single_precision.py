@@ -21,7 +21,7 @@ class SinglePrecision(TorchFunctionMode):
         return func(*map(_single, args), **{name: _single(value) for name, value in (kwargs or {}).items()})
 
 
-def _single(value: object) -> object:
+def _single(value: object) -> Any:
     if isinstance(value, torch.dtype) and value in _OTHER_PRECISIONS:
         return torch.float32
     return value.float() if isinstance(value, Tensor) and value.dtype in _OTHER_PRECISIONS else value
