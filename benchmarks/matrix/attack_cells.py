@@ -55,7 +55,7 @@ class AttackCell(Cell):
     def measure(self, session: Session) -> Figures:
         settings, job = session.settings, self.job(session.settings)
         entrants = self.entrants(job)
-        ours = Side(OURS, partial(attacking.ours, job), 3)
+        ours = Side(OURS, partial(attacking.ours, job), 2 if len(job.budgets) > 1 else 3)
         rivals = [
             Side(f"{toolkit}, batch {size}", partial(attacking.theirs, job, toolkit, size), self.peer_rounds or 3, True)
             for toolkit, size in entrants
@@ -96,7 +96,7 @@ class AttackCell(Cell):
     def _asides(self, job: Job, toolkit: str, size: int) -> dict[str, Side]:
         sides = {}
         if self.float32_target:
-            sides["float32"] = Side(FLOAT32, partial(attacking.ours, job, precision="float32"), 2)
+            sides["float32"] = Side(FLOAT32, partial(attacking.ours, job, precision="float32"), 1)
         if self.explained:
             for form, name in (("ours", "robcaps' model"), ("compiled", "the compiled model")):
                 sides[form] = Side(f"{toolkit} on {name}", partial(attacking.theirs, job, toolkit, size, form), 1)

@@ -55,7 +55,9 @@ def batch_size(subject: str, count: int, settings: Settings) -> int:
                 costs[size] = _seconds(peers.TORCHATTACKS["pgd"], *batch, 2, settings) / size
             except torch.OutOfMemoryError:
                 break
-            if size >= 4 * min(costs, key=costs.get) or costs[size] > 1.2 * min(costs.values()):
+            # One worse size may be noise, so two must be, unless the first was both slow and far worse.
+            is_hopeless = costs[size] * size > 0.5 and costs[size] > 1.2 * min(costs.values())
+            if is_hopeless or size >= 4 * min(costs, key=costs.get):
                 break
         return min(costs, key=costs.get)
 
