@@ -84,7 +84,7 @@ def _parents_in_a_block(poses: Tensor) -> int:
 def _suits_onednn(poses: Tensor) -> bool:
     """Torch gives float32 products to MKL, which on AMD processors runs at half of oneDNN's rate."""
     large = poses.dtype == torch.float32 and poses.numel() >= _SMALLEST_ONEDNN_POSES
-    return large and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return large and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
 def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
