@@ -91,6 +91,8 @@ def test_attacks_are_the_same_only_when_the_user_asked_for_the_same():
     assert attacks("capsules", objective="margin") == 1
     assert attacks("a", objective="margin") == 2
     assert attacks("b", restarts=5) == 2
+    older = {key: value for key, value in real().attack.items() if key not in ("minimises", "draws")}
+    assert len({attack for _, attack, *_ in labels(trained("a", 0), trained("b", 0, attack=older))}) == 1
 
 
 def without(key):

@@ -116,7 +116,7 @@ def _titles(names: Sequence[_Name]) -> dict[str, str]:
     for group in namesakes.values():
         details: dict[str, tuple[str, ...]] = dict.fromkeys(group, ())
         for fact in dict.fromkeys(fact for name in group.values() for fact in name.facts):
-            longer = {key: (*details[key], f"{fact}={name.facts.get(fact, 'none')}") for key, name in group.items()}
+            longer = {key: (*details[key], f"{fact}={name.facts.get(fact, 'default')}") for key, name in group.items()}
             details = longer if len(set(longer.values())) > len(set(details.values())) else details
         for number, (key, name) in enumerate(group.items(), start=1):
             shown = details[key] if len(details[key]) <= _MOST_DETAILS else (f"variant {number}",)
@@ -140,7 +140,10 @@ def _lineup(models: Sequence[Result]) -> dict[str, str]:
 
 
 def _attack_facts(attack: Mapping[str, Any]) -> dict[str, str]:
-    facts = _facts({key: value for key, value in attack.items() if key not in (*_RESOLVED, "attacks")})
+    """Without defaults, so that a result from before an option existed matches one that left it alone."""
+    name, ignored = attack.get("name", ""), (*_RESOLVED, "attacks", "minimises")
+    usual = _facts(registry().resolve("attack", name).options) if registry().has("attack", name) else {}
+    facts = {key: value for key, value in _facts(attack).items() if key not in ignored and value != usual.get(key)}
     for number, part in enumerate(attack.get("attacks", [])):
         facts |= {f"{number + 1}.{key}": value for key, value in _attack_facts(part).items()}
     return facts
