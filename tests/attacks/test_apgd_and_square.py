@@ -64,7 +64,7 @@ def test_rivals_find_the_class_that_is_nearest_and_not_the_one_that_scores_next(
 
 
 @pytest.mark.parametrize(("norm", "their_norm", "eps"), [("linf", "Linf", 0.15), ("l2", "L2", 2.5)])
-def test_square_is_as_strong_as_the_reference(reference, norm, their_norm, eps):
+def test_square_is_as_strong_as_the_reference(reference, asked, norm, their_norm, eps):
     model, (images, labels) = trained_cnn(), (tensor[::5] for tensor in digits())
     theirs = reference.square.SquareAttack(model, their_norm, 300, eps, seed=0, resc_schedule=True, device="cpu")
     their_survivors = int((model(theirs.perturb(images, labels)).argmax(1) == labels).sum())
@@ -72,7 +72,7 @@ def test_square_is_as_strong_as_the_reference(reference, norm, their_norm, eps):
     assert 20 < their_survivors < 170
     assert ours.records.survives(eps).sum() <= their_survivors + 8
     assert "gradient" not in ours.provenance["passes"]
-    assert ours.provenance["passes"]["forward"] == ours.records.notes["queries"][ours.records.correct].sum()
+    assert sum(asked) == ours.records.notes["queries"][ours.records.correct].sum()
     assert (
         ours.records.notes["queries"][ours.records.survives(eps)].tolist() == [300] * ours.records.survives(eps).sum()
     )

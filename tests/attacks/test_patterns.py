@@ -110,7 +110,7 @@ def test_the_core_checks_colour_and_count_itself(threat, pixel, count, eps, allo
                 robcaps.attack(*linear_problem(), name, eps=eps)
 
 
-def test_findings_match_a_direct_computation():
+def test_findings_match_a_direct_computation(asked):
     model, (images, labels) = trained_cnn(), (part[::3] for part in digits())
     result = robcaps.evaluate(model, (images, labels), "hail")
     mask, correct = mask_of("hail", 28, 28), model(images).argmax(1) == labels
@@ -122,7 +122,7 @@ def test_findings_match_a_direct_computation():
         assert result.finding(name).value == pytest.approx(
             float(probabilities.gather(1, labels[:, None]).mean()), abs=1e-5
         )
-    assert result.provenance["passes"].get("forward", 0) == 0
+    assert not asked
 
 
 @pytest.mark.parametrize("attack", ["snow", "hail-search"])

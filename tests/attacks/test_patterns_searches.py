@@ -93,9 +93,9 @@ def test_donors_are_distinct_and_all_used():
 
 @pytest.mark.parametrize("attack", SEARCHES)
 @pytest.mark.parametrize("queries", [1, 7, 333])
-def test_a_survivor_takes_exactly_its_queries(attack, queries):
+def test_a_survivor_takes_exactly_its_queries(asked, attack, queries):
     result = robcaps.evaluate(*unbeatable(), attack, queries=queries, precision="float32")
-    assert result.provenance["passes"]["forward"] == 3 * queries
+    assert sum(asked) == 3 * queries
     assert result.records.notes["queries"].tolist() == [queries] * 3
     assert result.points[0].robust_accuracy == 1
 
@@ -107,12 +107,12 @@ def test_each_draw_of_a_randomised_model_is_a_query():
     assert result.provenance["passes"]["forward"] == result.records.notes["queries"].sum() == 3 * 48
 
 
-def test_reported_queries_are_those_made():
+def test_reported_queries_are_those_made(asked):
     data = [part[::25] for part in digits()]
     result = robcaps.evaluate(trained_cnn(), data, "snow-search", queries=150, precision="float32")
     queries = result.records.notes["queries"][result.records.correct]
     assert queries.min() < queries.max() == 150
-    assert queries.sum() == result.provenance["passes"]["forward"]
+    assert queries.sum() == sum(asked)
     assert result.finding("mean-queries").value == pytest.approx(queries.mean())
 
 
