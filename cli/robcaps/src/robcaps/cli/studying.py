@@ -53,6 +53,8 @@ def run_and_show(study: Study) -> bool:
     failures = study.failures()
     for task, reason in failures[:_MOST_FAILURES_SHOWN]:
         show(f"Failed: {task}. {reason}", style="red")
+    if failures:
+        show(f"Each traceback is in {study.folder.path / 'cells'}. Repeat the command to try these cells again.", "dim")
     counts = Counter(study.statuses())
     show("Cells: " + ", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
     with chatter_to_stderr(), distributed.alone():

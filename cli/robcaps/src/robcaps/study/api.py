@@ -124,7 +124,8 @@ class Study:
         return [self.folder.state(cell).status for cell in self._ids]
 
     def failures(self) -> list[tuple[Task, str]]:
-        states = ((task, self.folder.state(task.id)) for task in self.tasks)
+        distinct = {task.id: task for task in reversed(self.tasks)}
+        states = ((task, self.folder.state(task.id)) for task in self.tasks if distinct[task.id] is task)
         return [(task, state.reason) for task, state in states if state.status == "failed"]
 
 

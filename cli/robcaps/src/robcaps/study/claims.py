@@ -74,7 +74,9 @@ def _weigh(pair: Declared, published: Sequence[Declared], cells: Sequence[Cell])
     low, high = (100 * end for end in found.interval)
     figures = [f"{fmean(reading.value for reading in side if reading):.1%}" for side in readings]
     figures += [f"{100 * found.difference:+.1f} ({low:+.1f} to {high:+.1f})", f"{found.p_value:.2g}"]
-    doubts = [f"{len(seeds)} of {FEWEST_SEEDS} seeds."] if len(seeds) < FEWEST_SEEDS else []
+    # A model that brings its own weights is the same at every seed.
+    trainings = min(len({result.model["weights_sha256"] for result in side}) for side in sides)
+    doubts = [f"{trainings} of {FEWEST_SEEDS} seeds."] if trainings < FEWEST_SEEDS else []
     doubts += _accuracy_doubts(selectors, seeds, published, cells)
     return _Evidence(INCONCLUSIVE, " ".join(doubts), figures) if doubts else _Evidence(*_judge(found, pair), figures)
 
@@ -101,18 +103,18 @@ def _accuracy_doubts(
     if not any(targets):
         return ["No clean accuracy is published."]
     doubts = []
-    for side, own, other in zip(sides, targets, reversed(targets), strict=True):
-        name, measured = side.labels["model"], _clean_accuracy(side, seeds, cells)
+    for name, side, own, other in zip(("first", "second"), sides, targets, reversed(targets), strict=True):
+        measured = _clean_accuracy(side, seeds, cells)
         if own is None and side.labels["defence"]:
             continue  # a defence is expected to cost accuracy
         if measured is None:
-            doubts.append(f"The clean accuracy of {name} was not measured.")
+            doubts.append(f"The clean accuracy of the {name} was not measured.")
         elif own is not None and abs(measured - own) > MOST_POINTS_OFF:
-            doubts.append(f"{name} has {measured:.1f}% clean, against {own:g}% published.")
+            doubts.append(f"The {name} has {measured:.1f}% clean, against {own:g}% published.")
         elif own is None and measured < other - MOST_POINTS_OFF:
             # Beating a badly trained rival shows nothing.
-            doubts.append(f"{name} has {measured:.1f}% clean, against its rival's {other:g}% published.")
-    return list(dict.fromkeys(doubts))
+            doubts.append(f"The {name} has {measured:.1f}% clean, against its rival's {other:g}% published.")
+    return doubts
 
 
 def _clean_accuracy(side: Cell, seeds: Sequence[int], cells: Sequence[Cell]) -> float | None:

@@ -27,6 +27,7 @@ class State:
     status: Status = "pending"
     reason: str = ""
     outcome: str = ""  # its file, from the study's folder
+    traceback: str = ""  # of a failure
 
 
 class StudyFolder:

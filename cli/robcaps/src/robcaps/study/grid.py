@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -103,7 +104,7 @@ def expand(document: Document, allowed_code: Collection[Path]) -> list[Task]:
         settings, blocks, size = Settings.read(top), [], 0
         for number, given in enumerate(top.listed("block") or [{"name": top.text("title")}], start=1):
             name = Section(given, "A block").text("name", f"block {number}")
-            with located(f"block {name!r}") if "block" in top else located("top level"):
+            with located(f"block {name!r}") if "block" in top else nullcontext():
                 own = Section(given, "A block", (*GRID_KEYS, "name"))
                 blocks.append(_Block(name, Section(top | own, ""), settings.then(Settings.read(own)), reader))
             if (size := size + blocks[-1].size) > MOST_CELLS:

@@ -1,8 +1,8 @@
 """Working through a study's cells, beside any other processes on the same folder."""
 
-import logging
 import shutil
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,9 +74,8 @@ class Worker:
         except Exception as error:  # any plugin or user's model may be at fault, and the other cells go on
             if disk_is_full(error):
                 raise
-            logging.getLogger("robcaps").debug("%s failed.", task, exc_info=True)
             listener().note(f"Failed: {task}. {_reason(error)}")
-            return State("failed", _reason(error))
+            return State("failed", _reason(error), traceback=traceback.format_exc())
 
     def _measure(self, task: Task, left: int) -> str:
         for subject in task.subjects:

@@ -23,6 +23,8 @@ class _Scale:
     note: str = ""
 
 
+# The blocks that need further models come last, so that a study which is cut short has the most tables.
+_ORDER = ("affine", "pgd", "cw", "transfer", "adversarial-training", "routing")
 _PAPER_DEFENCE: Keys = {"name": "pgd-at", "setting": "paper"}
 _DIGIT_DEFENCE: Keys = {"name": "pgd-at", "eps": 0.1, "steps": 3}
 _NO_SHALLOW = tuple(model for model in MODELS if model != "shallowcaps")
@@ -60,14 +62,13 @@ _SCALES = {
 def study(options: ScaleOptions) -> Keys:
     scale = _SCALES[options.scale]
     blocks = [block for data in scale.sets for block in _blocks(data, scale)]
-    order = list(dict.fromkeys(block["name"] for block in blocks))
     return {
         "title": f"RobCaps at the {options.scale} scale",
         "notes": [note for note in (scale.note, *paper_exhibits.NOTES) if note],
         "seeds": scale.seeds,
         "recipe": "fast" if scale.is_full else "quick",
         "train": scale.train,
-        "block": sorted(blocks, key=lambda block: order.index(block["name"])),
+        "block": sorted(blocks, key=lambda block: _ORDER.index(block["name"])),
         **paper_exhibits.exhibits(scale.sets),
     }
 

@@ -126,17 +126,17 @@ def _who(entry: Keys) -> str:
 
 
 def _plots(sets: Sequence[DataSet]) -> list[Keys]:
+    curves = ["pgd", "auto"]
     figures = (
-        ("Figure 6: PGD", "pgd", sets),
-        ("Figure 8: adversarial training", "adversarial-training", [data for data in sets if data.defence]),
-        ("Figure 9: routing", "routing", [data for data in sets if data.routings]),
+        ("Figure 5: affine transforms", "affine", ["none"], sets),
+        ("Figure 6: PGD", "pgd", curves, sets),
+        ("Figure 7: transfer", "transfer", ["pgd"], sets),
+        ("Figure 8: adversarial training", "adversarial-training", curves, [data for data in sets if data.defence]),
+        ("Figure 9: routing", "routing", curves, [data for data in sets if data.routings]),
     )
     return [
-        {
-            "title": f"{title}, on {data.title}",
-            "where": {"block": block, "dataset": data.name, "attack": ["pgd", "auto"]},
-        }
-        for title, block, shown in figures
+        {"title": f"{title}, on {data.title}", "where": {"block": block, "dataset": data.name, "attack": attacks}}
+        for title, block, attacks, shown in figures
         for data in shown
     ]
 
