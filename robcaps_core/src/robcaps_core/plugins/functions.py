@@ -68,7 +68,7 @@ def declare(target: Any, kind: str | None = None, name: str | None = None, **dec
     return Plugin(kind, name, **{"summary": summary, **made, **declared})
 
 
-def _takes_a_spec(target: type) -> bool:
+def _takes_a_spec(target: Any) -> bool:
     return issubclass(target, Model) and len(inspect.signature(target).parameters) == 2 and "spec" in _asks(target)
 
 
@@ -77,16 +77,16 @@ def _asks(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {name: item for name, item in parameters.items() if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)}
 
 
-def _options_of(target: type) -> type[Options]:
+def _options_of(target: Any) -> type[Options]:
     """Named as in `Attack[MyOptions]`, or by the annotation of `options` in the class or its constructor."""
     for base in target.__mro__:
         named = [item for generic in vars(base).get("__orig_bases__", ()) for item in typing.get_args(generic)]
-        for annotated in (base, base.__init__):  # type: ignore[misc]
+        for annotated in (base, base.__init__):
             hint = inspect.get_annotations(annotated).get("options")
             named.append(getattr(inspect.getmodule(base), hint, None) if isinstance(hint, str) else hint)
         if found := [item for item in named if isinstance(item, type) and issubclass(item, Options)]:
             return found[0]
-    usual = {GradientAttack: GradientOptions, PlainAttack: _BallOptions, Attack: AttackOptions}
+    usual: dict[Any, Any] = {GradientAttack: GradientOptions, PlainAttack: _BallOptions, Attack: AttackOptions}
     return next((options for base, options in usual.items() if issubclass(target, base)), Options)
 
 
