@@ -22,6 +22,8 @@ class Visit(NamedTuple):
 class Cohort:
     """Holds its rows of a search until its block ends, so that a step indexes nothing and waits for no GPU."""
 
+    cost: Tensor  # of each sample's cheapest success
+
     def __init__(self, search: Search, rows: Tensor) -> None:
         self._search = search
         self._take(rows)
