@@ -97,7 +97,7 @@ CELLS: list[Cell] = [
     _attack("pgd/100-classes", "PGD-40", "100-classes", 32, target=8, float32_target=2, peer_rounds=1),
     *_headline("resnet20", 256, 2, 10, gpu_images=1000, peer_rounds=3),
     *_headline("fmcaps", 128, 3, 20, float32_target=2),
-    *_headline("yaocaps", 48, 3, 20, float32_target=2, peer_rounds=1),
+    *_headline("yaocaps", 64, 3, 20, float32_target=2, peer_rounds=1),
     *_headline("shallowcaps", 96, 3, 20, float32_target=2, rated=True),
     *_headline("deepcaps", 128, 4, 20, float32_target=2, rated=True, explained=True, gpu_target=6, gpu_sweep_target=30),
     _attack("deadline/deepcaps-64", "PGD-40", "deepcaps-64", 10_000, DeadlineCell, gpu_images=10_000, most_seconds=8),
