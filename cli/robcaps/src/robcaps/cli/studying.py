@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import astuple
 
-from robcaps.cli.reporting import write_report
 from robcaps.cli.terminal import chatter_to_stderr, show, table
 from robcaps.study.api import Forecast, Study
 from robcaps.study.tables import summary_tables
@@ -57,8 +56,8 @@ def run_and_show(study: Study) -> bool:
         show(f"Each traceback is in {study.folder.path / 'cells'}. Repeat the command to try these cells again.", "dim")
     counts = Counter(study.statuses())
     show("Cells: " + ", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
-    with chatter_to_stderr(), distributed.alone():
-        written = write_report(compendium, study.folder.path)
+    with chatter_to_stderr():
+        written = study.write_report()
     if written:
         show(f"Report: {written[0]}")
     return not failures

@@ -115,6 +115,14 @@ class Study:
         self.folder.write_manifest(self._manifest)
         with distributed.alone():
             Worker(self._ledger, self._library, self._device, self._batch_size).run(self.tasks)
+        return self._read()
+
+    def write_report(self) -> list[Path]:
+        """Of the folder as it is now, so that the last of several processes leaves the fullest report."""
+        with distributed.alone(), storage.locked(self.folder.lock("report"), "writing the report"):
+            return write_report(self._read(), self.folder.path)
+
+    def _read(self) -> Compendium:
         compendium = read_study(self.folder.path)
         assert compendium is not None
         return compendium
@@ -166,7 +174,8 @@ def run_study(
     A failing cell raises nothing: it has the status `failed` among the `cells` that are returned.
     """
     machine: dict[str, Any] = {"device": device, "batch_size": batch_size, "data_dir": data_dir}
-    compendium = Study(study, out, scale=scale, only=only, allow_code=allow_code, **machine).run()
+    checked = Study(study, out, scale=scale, only=only, allow_code=allow_code, **machine)
+    compendium = checked.run()
     if report and distributed.rank() == 0:
-        write_report(compendium, Path(out))
+        checked.write_report()
     return compendium

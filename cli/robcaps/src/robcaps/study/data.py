@@ -31,12 +31,19 @@ class Library:
         self._unavailable: dict[str, str] = {}
 
     def split(self, data: Data, name: str) -> Split:
-        return self._splits.get(identify([data, name]), lambda: self._load(data, name))
+        return self._splits.get(identify([data, name]), lambda: self._unchanged(data, name))
 
     def training_digest(self, data: Data) -> str:
-        if (key := identify(data)) not in self._digests:
-            self._digests[key] = self.split(data, "train").digest()
-        return self._digests[key]
+        self.split(data, "train")
+        return self._digests[identify([data, "train"])]
+
+    def _unchanged(self, data: Data, name: str) -> Split:
+        """The cells' keys were made from the first reading."""
+        split = self._load(data, name)
+        digest = split.digest()
+        if self._digests.setdefault(identify([data, name]), digest) != digest:
+            raise RobcapsError(f"{data.choice.name} changed during the study. Repeat the command.")
+        return split
 
     def _load(self, data: Data, name: str) -> Split:
         key = identify([data.choice, name])

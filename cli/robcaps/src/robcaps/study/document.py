@@ -15,8 +15,18 @@ from robcaps_core.plugins.registry import registry
 StudyLike = str | os.PathLike[str] | Mapping[str, Any]
 
 GRID_KEYS = (
-    *("models", "routings", "defences", "datasets", "attacks", "eps", "seeds"),
-    *("samples", "sample_seed", "recipe", "train", "transfer"),
+    "models",
+    "routings",
+    "defences",
+    "datasets",
+    "attacks",
+    "eps",
+    "seeds",
+    "samples",
+    "sample_seed",
+    "recipe",
+    "train",
+    "transfer",
 )
 _KEYS = (*GRID_KEYS, "title", "notes", "block", "table", "plot", "claim", "published")
 MOST_BYTES = 2**20

@@ -13,7 +13,7 @@ import torch
 from robcaps.study.data import Library
 from robcaps.study.grid import Subject, Task, identify
 from robcaps.study.plan import obtain, untrained
-from robcaps_core import Choice, train
+from robcaps_core import Choice, RobcapsError, train
 from robcaps_core.devices import default_batch_size
 from robcaps_core.evaluation import request
 from robcaps_core.progress import Advance, Listener, reporting_to
@@ -67,10 +67,11 @@ class Estimator:
         if (key := subject.variant) not in self._trainings:
             watch, split = _Stopwatch(), self._library.split(subject.data, "train")
             model = untrained(subject, self._library)
-            with reporting_to(watch), suppress(_EnoughError):
+            # A model that cannot be trained takes no time, and the run itself says why.
+            with reporting_to(watch), suppress(_EnoughError, RobcapsError):
                 train(model, split, recipe=subject.recipe, defence=subject.defences, device=self._device)
             gaps = [later - earlier for earlier, later in itertools.pairwise(watch.times)]
-            self._trainings[key] = watch.steps * median(gaps[1:] or gaps)
+            self._trainings[key] = watch.steps * median(gaps[1:] or gaps or [0.0])
         return self._trainings[key]
 
     def evaluation(self, task: Task) -> float:

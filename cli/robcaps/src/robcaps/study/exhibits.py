@@ -13,7 +13,14 @@ from robcaps_core.options import parse_number
 
 MOST_ENTRIES = 10_000
 _FIGURES = (
-    *(ACCURACY, CLEAN, SUCCESS, CROSSOVER, "transfer-rate", "mean-distortion", "median-distortion", "fooling-rate"),
+    ACCURACY,
+    CLEAN,
+    SUCCESS,
+    CROSSOVER,
+    "transfer-rate",
+    "mean-distortion",
+    "median-distortion",
+    "fooling-rate",
 )
 _SELECTOR_KEYS = (*AXES, "eps", "figure", "finding", "source", "target", "against")
 _ABSENT = {"defence": "none", "attack": "none"}
@@ -75,7 +82,7 @@ class _Reader:
         return self._titled(section) | {"compare": comparisons, "untestable": section.text("untestable")}
 
     def published(self, given: object) -> dict[str, Any]:
-        section = Section(given, "A published accuracy", (*AXES[1:5], "accuracy"))
+        section = Section(given, "A published accuracy", ("model", "routing", "defence", "dataset", "accuracy"))
         accuracy = parse_number(section.pop("accuracy", None), "accuracy")
         if not 1 < accuracy <= 100:
             raise RobcapsError(f"accuracy is a percentage such as 91.52, not {accuracy:g}.")

@@ -3,7 +3,8 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -35,6 +36,7 @@ class Rehearsal:
     code: str  # of all the source that runs when it is evaluated
     card: ModelCard
     has_votes: bool
+    stamp: tuple[int, int] | None = None  # of the file of given weights
 
 
 @dataclass
@@ -52,6 +54,11 @@ class Plan:
 
 def evaluation_keywords(task: Task, device: torch.device) -> dict[str, Any]:
     return {"eps": task.eps or None, "samples": task.samples, "seed": task.sample_seed, "device": device}
+
+
+def weights_stamp(subject: Subject) -> tuple[int, int] | None:
+    path = Path(subject.weights)
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path.is_file() else None
 
 
 def untrained(subject: Subject, library: Library) -> Model:
@@ -150,8 +157,8 @@ class _Planner:
         return self.plan.rehearsals[subject.variant]
 
     def _given(self, subject: Subject) -> Rehearsal:
-        model = obtain(subject, self._library, self._device)
-        return _rehearsed(model, self._code(model, subject), {"dataset": "given"})
+        stamp, model = weights_stamp(subject), obtain(subject, self._library, self._device)
+        return replace(_rehearsed(model, self._code(model, subject), {"dataset": "given"}), stamp=stamp)
 
     def _to_train(self, subject: Subject) -> Rehearsal:
         split, bare = self._library.split(subject.data, "train"), untrained(subject, self._library)

@@ -64,7 +64,7 @@ def read(selector: Selector, outcome: Result | Transfer) -> Reading | None:
     if (budget := budget_of(selector, outcome)) is None:
         return None if figure == SUCCESS else Reading(outcome.clean_accuracy, True, outcome.samples)
     point = next((point for point in outcome.points if math.isclose(point.eps, budget, rel_tol=1e-6)), None)
-    value = point and (point.success_rate if figure == SUCCESS else point.robust_accuracy)
+    value = None if point is None else point.success_rate if figure == SUCCESS else point.robust_accuracy
     return None if value is None else Reading(value, True, outcome.samples)
 
 

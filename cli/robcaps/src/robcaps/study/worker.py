@@ -15,7 +15,7 @@ from robcaps.study.disk import disk_is_full
 from robcaps.study.folder import State
 from robcaps.study.grid import Subject, Task
 from robcaps.study.ledger import Ledger
-from robcaps.study.plan import evaluation_keywords, obtain
+from robcaps.study.plan import evaluation_keywords, obtain, weights_stamp
 from robcaps.study.recent import Recent
 from robcaps_core import Model, Result, RobcapsError, Transfer, evaluate, load_model, save_model, storage, transfer
 from robcaps_core.errors import first_line
@@ -85,15 +85,19 @@ class Worker:
         listener().note(f"{task.block}: {task} ({left} to go).")
         models = {subject.title: self._model(subject) for subject in task.subjects}
         test = self._library.split(task.test, "test")
-        keywords = evaluation_keywords(task, self._device) | {"batch_size": self._batch_size}
+        keywords = evaluation_keywords(task, self._device)
+        keywords["batch_size"] = self._batch_size
         outcome: Result | Transfer
         if task.is_transfer:
             assert task.attack is not None
             outcome = transfer(models, test, task.attack, **keywords)
         else:
-            outcome = evaluate(*models.values(), test, task.attack, store=self._folder.chunks(key), **keywords)
+            (model,) = models.values()
+            outcome = evaluate(model, test, task.attack, store=self._folder.chunks(key), **keywords)
         _clear_partial_writes((self._folder.path / name).parent)
         self._folder.save(name, outcome)
+        if not self._ledger.finished(task):  # it would be measured for ever
+            raise RobcapsError(f"{name} was written, and cannot be read back.")
         shutil.rmtree(self._folder.chunks(key), ignore_errors=True)
         return name
 
@@ -119,6 +123,8 @@ class Worker:
 
         def load() -> Model:
             if subject.weights:
+                if weights_stamp(subject) != self._ledger.plan.rehearsals[subject.variant].stamp:
+                    raise RobcapsError(f"{subject.weights} changed during the study. Repeat the command.")
                 return obtain(subject, self._library, self._device)
             return load_model(subject.model, weights=self._folder.weights(key), device=self._device)
 

@@ -28,31 +28,53 @@ _ORDER = ("affine", "pgd", "cw", "transfer", "adversarial-training", "routing")
 _PAPER_DEFENCE: Keys = {"name": "pgd-at", "setting": "paper"}
 _DIGIT_DEFENCE: Keys = {"name": "pgd-at", "eps": 0.1, "steps": 3}
 _NO_SHALLOW = tuple(model for model in MODELS if model != "shallowcaps")
-_SMOKE_DEFENCE = _DIGIT_DEFENCE | {"steps": 1, "validation_steps": 2}
+_DIGITS = replace(
+    MNIST,
+    name=schedules.DIGITS,
+    twin="affmnist-5k",
+    sweep=(MNIST.budget, 0.1),
+    defended_budget=MNIST.budget,
+    defence=_DIGIT_DEFENCE | {"steps": 1, "validation_steps": 2},
+)
 
 _SCALES = {
     "smoke": _Scale(
-        (replace(MNIST, name=schedules.DIGITS, twin="affmnist-5k", sweep=(0.05, 0.1), defence=_SMOKE_DEFENCE),),
-        *(1, schedules.SMOKE, {}),
-        **{"clean_samples": 16, "attack_samples": 6, "cw_samples": 4, "pgd_steps": 2},
+        sets=(_DIGITS,),
+        seeds=1,
+        train=schedules.SMOKE,
+        train_on={},
+        clean_samples=8,
+        attack_samples=4,
+        cw_samples=4,
+        pgd_steps=2,
         cw={"steps": 2, "searches": 1},
         note=schedules.SMOKE_NOTE,
     ),
     "small": _Scale(
-        (
+        sets=(
             replace(MNIST, models=_NO_SHALLOW, defence=_DIGIT_DEFENCE),
             replace(GTSRB, models=_NO_SHALLOW, routings=()),
             replace(CIFAR, routings=("3d", "none")),
         ),
-        *(1, schedules.SMALL, schedules.SMALL_ON),
-        **{"clean_samples": 1000, "attack_samples": 100, "cw_samples": 40, "pgd_steps": 10},
+        seeds=1,
+        train=schedules.SMALL,
+        train_on=schedules.SMALL_ON,
+        clean_samples=1000,
+        attack_samples=100,
+        cw_samples=40,
+        pgd_steps=10,
         cw={"searches": 1},
         note="At this scale each model sees 10,000 to 25,000 images, and adversarial training is on MNIST, at 0.1.",
     ),
     "full": _Scale(
-        (replace(CIFAR, resize=64, defence=_PAPER_DEFENCE), replace(GTSRB, defence=_PAPER_DEFENCE), MNIST),
-        *(3, schedules.FULL, schedules.FULL_ON),
-        **{"clean_samples": "all", "attack_samples": 1000, "cw_samples": 500, "pgd_steps": 40},
+        sets=(replace(CIFAR, resize=64, defence=_PAPER_DEFENCE), replace(GTSRB, defence=_PAPER_DEFENCE), MNIST),
+        seeds=3,
+        train=schedules.FULL,
+        train_on=schedules.FULL_ON,
+        clean_samples="all",
+        attack_samples=1000,
+        cw_samples=500,
+        pgd_steps=40,
         cw={},
         is_full=True,
     ),

@@ -167,25 +167,29 @@ def _claims(sets: Sequence[DataSet]) -> list[Keys]:
         claim(
             "Capsules resist affine changes better than their CNN twin",
             "DeepCaps first, deepcaps-cnn second.",
-            *("affine", pair("model", "deepcaps", "deepcaps-cnn")),
+            "affine",
+            pair("model", "deepcaps", "deepcaps-cnn"),
             comparisons=[affine(data) for data in sets],
         ),
         claim(
             "DeepCaps resists PGD better than ResNet-20",
             "DeepCaps first. The paper claims this for GTSRB and CIFAR-10.",
-            *("pgd", pair("model", "deepcaps", "resnet20")),
+            "pgd",
+            pair("model", "deepcaps", "resnet20"),
             comparisons=[attacked(data, attack, data.budget) for data in photographs for attack in ("pgd", "auto")],
         ),
         claim(
             "Routing adds little",
             f"With routing first, without it second. Little is under {LITTLE} points.",
-            *("routing", pair("routing", "3d", "none") | {"below": LITTLE}),
+            "routing",
+            pair("routing", "3d", "none") | {"below": LITTLE},
             comparisons=[item for data in routed for item in (affine(data), attacked(data, "pgd", data.budget))],
         ),
         claim(
             "Adversarial training helps",
             "The defended DeepCaps first.",
-            *("adversarial-training", pair("defence", "pgd-at", "none")),
+            "adversarial-training",
+            pair("defence", "pgd-at", "none"),
             comparisons=[
                 attacked(data, attack, data.defended_budget)
                 for data in sets

@@ -30,7 +30,9 @@ class DataSet:
 
 
 MNIST = DataSet(
-    *("MNIST", "mnist40", "affnist"),
+    "MNIST",
+    "mnist40",
+    "affnist",
     sweep=(0.01, 0.025, 0.05, 0.075, 0.1, 0.15),
     budget=0.05,
     defended_budget=0.1,
@@ -43,7 +45,9 @@ MNIST = DataSet(
     cw_figures={"3d": ("1.24", "86.8"), "none": ("1.62", "74.0"), "self": ("2.28", "48.6")},
 )
 GTSRB = DataSet(
-    *("GTSRB", "gtsrb", "affgtsrb"),
+    "GTSRB",
+    "gtsrb",
+    "affgtsrb",
     sweep=(0.0025, 0.005, 0.01, 0.02, 0.03, 0.05),
     budget=0.02,
     defended_budget=0.03,
@@ -61,7 +65,9 @@ GTSRB = DataSet(
     },
 )
 CIFAR = DataSet(
-    *("CIFAR-10", "cifar10", "affcifar"),
+    "CIFAR-10",
+    "cifar10",
+    "affcifar",
     sweep=(0.001, 0.0025, 0.005, 0.01, 0.02, 0.03),
     budget=0.005,
     defended_budget=0.03,

@@ -13,8 +13,16 @@ _SHORT: Keys = _CYCLE | {"weight_decay": 0, "zoom": 0, "rotation": 0, "contrast"
 SMOKE: Keys = _SHORT | {"optimiser": "adam", "batch_size": 16, "epochs": 0.008, "shift": 0, "flip": False}
 SMALL: Keys = _SHORT | {"optimiser": "muon", "batch_size": 64}
 FULL: Keys = _CYCLE | {
-    **{"optimiser": "muon", "batch_size": 256, "learning_rate": 1e-3, "muon_rate": 0.02, "weight_decay": 0.03},
-    **{"shift": 0.1, "zoom": 0.1, "rotation": 0, "contrast": 0, "validation": 0.02},
+    "optimiser": "muon",
+    "batch_size": 256,
+    "learning_rate": 1e-3,
+    "muon_rate": 0.02,
+    "weight_decay": 0.03,
+    "shift": 0.1,
+    "zoom": 0.1,
+    "rotation": 0,
+    "contrast": 0,
+    "validation": 0.02,
 }
 
 # mnist40's digits come shifted already.

@@ -14,6 +14,8 @@ _WEATHERS = ("rain", "snow", "hail")
 _VOTE_ATTACKS = ("fgsm", "pgd", "bim")
 _MIRRORED = ("cifar10", "cifar100", "cinic10")
 _SMALL_EPOCHS = {"svhn": 0.35, "cinic10": 0.3, "mlrsnet": 0.3, "covid-cxr": 1.5, "covid-enh": 1.5}
+# These two are cheap, and only the pattern attacks use them.
+_SMALL_CNNS: dict[str, Keys] = {"lenet": {"epochs": 6, "optimiser": "adam"}, "resnet32": {"epochs": 1}}
 _MASKS = "Our masks are reconstructions from the thesis's words, so they cannot rank the thesis's."
 
 
@@ -33,13 +35,39 @@ class _Scale:
 
 _SCALES = (
     _Scale(
-        "smoke", 1, schedules.SMOKE, 16, 6, 16, 3, (0.01, 0.04), {"pgd": 2, "bim": 2, "mim": 2}, schedules.SMOKE_NOTE
+        name="smoke",
+        seeds=1,
+        train=schedules.SMOKE,
+        clean_samples=8,
+        attack_samples=4,
+        mask_samples=8,
+        queries=3,
+        sweep=(0.01, 0.04),
+        steps={"pgd": 2, "bim": 2, "mim": 2},
+        note=schedules.SMOKE_NOTE,
     ),
     _Scale(
-        *("small", 1, schedules.SMALL, 1000, 100, 500, 50, (0.0025, 0.005, 0.01, 0.02, 0.04), {"pgd": 10}),
-        note="At this scale a capsule model sees about 25,000 images, at 32 pixels, under one short schedule.",
+        name="small",
+        seeds=1,
+        train=schedules.SMALL,
+        clean_samples=1000,
+        attack_samples=100,
+        mask_samples=500,
+        queries=50,
+        sweep=(0.0025, 0.005, 0.01, 0.02, 0.04),
+        steps={"pgd": 10},
+        note="At this scale most models see about 25,000 images of 32 pixels, under one short schedule.",
     ),
-    _Scale("full", 3, {}, "all", 1000, 1000, 1000, (0.0025, 0.005, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05)),
+    _Scale(
+        name="full",
+        seeds=3,
+        train={},
+        clean_samples="all",
+        attack_samples=1000,
+        mask_samples=1000,
+        queries=1000,
+        sweep=(0.0025, 0.005, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05),
+    ),
 )
 
 
@@ -86,8 +114,8 @@ class _Thesis:
             train = {"epochs": trained.epochs, "batch_size": trained.batch_size, "learning_rate": trained.rate}
             drops = [epoch / trained.epochs for epoch in thesis.RATE_DROPS.get(trained.label, ())]
             train |= {"decay_at": drops} if drops else {"decay": 0.5, "decay_every": 20, "hard_phase": 0}
-        elif self._scale.name == "small":  # these two are cheap, and the thesis trains each in its own way
-            train = {"lenet": {"epochs": 6, "optimiser": "adam"}, "resnet32": {"epochs": 1}}.get(name, {})
+        elif self._scale.name == "small":
+            train = _SMALL_CNNS.get(name, {})
         return {"name": name, "label": trained.label, "train": train}
 
     def _attack(self, label: str, budgets: Sequence[float], lengths: str = "raw") -> Keys:
@@ -202,21 +230,20 @@ class _Thesis:
             self._claim(f"DeepCaps is more accurate than {name}", "DeepCaps first.", "accuracy", comparisons)
 
     def _curves(self) -> None:
-        stand_in = {DIGITS: {(DEEP, 0.04): (), (RESNET50, 0.04): ()}}
+        stand_in: thesis.CurvePoints = {DIGITS: {(DEEP, 0.04): (), (RESNET50, 0.04): ()}}
         curves = stand_in if self._is_smoke else thesis.CURVE_POINTS
         for data, points in curves.items():
             budgets = sorted({*self._scale.sweep, *(budget for _, budget in points)})
             names = [*thesis.CURVE_ATTACKS, *(thesis.L2_ATTACKS if data == "mlrsnet" else ()), "auto"]
             attacks = [self._attack(name, budgets) for name in names]
             self._block("curves", data, self._find(data, DEEP, RESNET50), attacks)
-            figures = {place: dict(zip(names, row, strict=False)) for place, row in points.items()}
             self._parts["table"] += table(
                 f"Tables 7.1 to 7.3: attacks on {data}",
                 "Accuracy.",
                 {"block": "curves", "dataset": data},
                 [{"label": f"{model} at {budget}", "model": model, "eps": budget} for model, budget in points],
                 [{"label": name, "attack": name} for name in names],
-                lambda entry, figures=figures: percent(figures[entry["model"], entry["eps"]].get(entry["attack"])),  # type: ignore[misc]
+                _published_point,
             )
             for name in thesis.CURVE_ATTACKS:
                 where = {"block": "curves", "dataset": data, "attack": [name, "auto"]}
@@ -229,3 +256,8 @@ class _Thesis:
             [{"label": name, "attack": name} for name in (*thesis.CURVE_ATTACKS, "auto")],
             lambda entry: thesis.CROSSOVERS.get(entry["dataset"], {}).get(entry["attack"], ""),
         )
+
+
+def _published_point(entry: Keys) -> str:
+    figures = thesis.CURVE_POINTS.get(entry["dataset"], {}).get((entry["model"], entry["eps"]), ())
+    return percent(dict(zip((*thesis.CURVE_ATTACKS, *thesis.L2_ATTACKS), figures, strict=False)).get(entry["attack"]))

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+CurvePoints = dict[str, dict[tuple[str, float], tuple[str, ...]]]
+
 
 class Trained(NamedTuple):
     """One model of chapters 4 and 5. Where the thesis gives no schedule, the model's `paper` recipe stands."""
@@ -68,7 +70,7 @@ CROSSOVERS = {
 # Tables 7.1 to 7.3: robust accuracy, by model and budget.
 CURVE_ATTACKS = ("fgsm", "pgd", "bim", "mim")
 L2_ATTACKS = ("pgd-l2", "bim-l2", "mim-l2")
-CURVE_POINTS = {
+CURVE_POINTS: CurvePoints = {
     "covid-cxr": {(RESNET50, 0.08): ("35.5", "0.5", "1", "1"), (DEEP, 0.0203): ("23", "0.5", "5", "6.5")},
     "covid-enh": {(RESNET50, 0.3): ("26", "0.5", "9.5", "8.5"), (DEEP, 0.05): ("8", "1", "0.5", "1")},
     "mlrsnet": {
