@@ -51,8 +51,8 @@ def test_the_images_are_the_toolkits_own():
     _, images, _, _ = linear_problem()
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 2), torch.nn.Tanh(), torch.nn.Flatten(), torch.nn.Linear(72, 5))
     labels = model.eval()(images).argmax(1)
-    ours = robcaps.attack(model, images, labels, "torchattacks", method="mifgsm", eps=0.2, arguments="alpha=2/255")
-    torch.testing.assert_close(ours.adversarial, torchattacks.MIFGSM(model, 0.2, 2 / 255)(images, labels))
+    ours = robcaps.attack(model, images, labels, "torchattacks", method="mifgsm", eps=0.07, arguments="alpha=2/255")
+    torch.testing.assert_close(ours.adversarial, torchattacks.MIFGSM(model, 0.07, 2 / 255)(images, labels))
     ours = robcaps.attack(model, images, labels, "foolbox", method="LinfBasicIterativeAttack", eps=0.05)
     theirs = foolbox.attacks.LinfBasicIterativeAttack()(
         foolbox.PyTorchModel(model, (0, 1), "cpu"), images, labels, epsilons=0.05

@@ -68,9 +68,10 @@ class PeerAttack(robcaps.PlainAttack[PeerOptions]):
         return None
 
     def flags(self, budgets: Sequence[float]) -> list[str]:
-        reach = (self.step_size(budgets[-1]) or 0) * self.passes
+        eps = max(budgets, default=0.0)
+        reach = (self.step_size(eps) or 0) * self.passes
         short = f"short-reach: the steps add up to {reach:.4g}, less than the budget, so robustness is overstated."
-        return super().flags(budgets) + [f"{short} Take more steps."] * (0 < reach < budgets[-1] * (1 - 1e-6))
+        return super().flags(budgets) + [f"{short} Take more steps."] * (0 < reach < eps * (1 - 1e-6))
 
     def describe(self, budgets: Sequence[float]) -> dict[str, Any]:
         return super().describe(budgets) | {"toolkit_version": metadata.version(self.toolkit.__name__.split(".")[0])}
