@@ -57,7 +57,7 @@ CELLS: list[Cell] = [
     _attack("pgd/own-module", "PGD-40", "own-module", 64, peer_rounds=3),
     _attack("apgd/lenet", "APGD-100", "lenet", 256, attack="apgd", steps=100),
     _attack("square/lenet", "Square, 500 queries", "lenet", 128, attack="square", steps=500),
-    _attack("pattern/lenet", "hail search, 500 queries", "lenet", 128, attack="hail-search", steps=500, eps=0.05),
+    _attack("pattern/lenet", "hail search, 500 queries", "lenet", 128, attack="hail-search", steps=500, eps=0.011),
     _attack("affine/lenet", "rotation and shift", "lenet", 200, **_NO_ZOOM),
     _attack("affine/resnet20", "rotation and shift", "resnet20", 32, **_NO_ZOOM),
     *(
