@@ -96,3 +96,36 @@ def test_examples_are_of_the_first_samples_that_fall():
     assert [example.position for example in result.examples] == fooled[:10].tolist()
     for example in result.examples:
         assert (example.adversarial - example.clean).abs().max() == result.records.distance[example.position]
+
+
+def test_hopeless_runs_are_cut_short_only_in_a_sweep_and_no_verdict_changes():
+    shared, exhaustive, alone = sweep(), sweep(exhaustive=True), sweep(eps=BUDGETS[2])
+    assert numpy.array_equal(shared.records.fooled_at, exhaustive.records.fooled_at)
+    assert shared.provenance["pairs"]["cut_short"] > 30
+    assert exhaustive.provenance["pairs"]["cut_short"] == alone.provenance["pairs"]["cut_short"] == 0
+
+
+def test_one_success_among_the_runs_cut_short_has_them_all_run_in_full(monkeypatch):
+    expected = sweep(exhaustive=True).records.fooled_at
+    monkeypatch.setattr("robcaps_attack_gradient.runs.Runs.have_stalled", lambda runs, steps: runs.taken == 5)
+    hasty = sweep()
+    assert numpy.array_equal(hasty.records.fooled_at, expected)
+    assert hasty.provenance["pairs"]["cut_short"] == 0
+
+
+def test_a_run_that_creeps_towards_the_boundary_is_not_cut_short():
+    model, images, labels = linear_problem(100)
+    budgets, options = numpy.geomspace(0.004, 0.3, 9), {"relative_step": 1 / 38, "steps": 40}
+    found, expected = (
+        robcaps.evaluate(model, (images, labels), "bim", eps=budgets, exhaustive=exhaustive, **options)
+        for exhaustive in (False, True)
+    )
+    assert [point.robust_accuracy for point in found.points] == [point.robust_accuracy for point in expected.points]
+    assert found.provenance["pairs"]["cut_short"] == 0
+
+
+@pytest.mark.parametrize("spare_step", [-100, 0.25, 100], ids=["always-too-far", "default", "one-by-one"])
+def test_skipped_budgets_are_climbed_back_to(monkeypatch, spare_step):
+    monkeypatch.setattr("robcaps_attack_gradient.loop._SPARE_STEP", spare_step)
+    found, expected = (sweep(steps=8, exhaustive=exhaustive) for exhaustive in (False, True))
+    assert numpy.array_equal(found.records.fooled_at, expected.records.fooled_at)

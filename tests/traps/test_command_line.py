@@ -145,7 +145,6 @@ def test_a_faulty_factory_is_named_in_training(refused):
         refused(f"train --model nets.py:{name} --dataset set.npz")
 
 
-@pytest.mark.xfail(strict=True, reason="the command train is not under naming_faults")
 @pytest.mark.parametrize("name", ["key_error", "fails_later"])
 def test_a_model_that_fails_in_training_is_named(refused, name):
     assert "forward pass at" in refused(f"train --model nets.py:{name} --dataset set.npz")

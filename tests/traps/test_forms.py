@@ -169,7 +169,6 @@ class Merging(nn.Linear):
         return super().train(mode)
 
 
-@pytest.mark.xfail(strict=True, reason="borrowing puts back modes and tensors, and not other attributes")
 def test_what_a_model_notes_about_its_borrowed_weights_is_undone():
     model, (_, *data) = nn.Sequential(nn.Flatten(), Merging(240, 3)), problem()
     expected = copy.deepcopy(model).eval()

@@ -24,7 +24,6 @@ def test_zero_gradients_are_flagged(choice, tmp_path):
         assert any(flag.startswith(("zero-gradients", "masked-gradients")) for flag in flags)
 
 
-@pytest.mark.xfail(strict=True, reason="`attack` has no flags, and does not warn of them")
 def test_attack_warns_of_what_evaluate_flags():
     model, *data = problem()
     with pytest.warns(UserWarning, match="zero-gradients"):

@@ -1,6 +1,7 @@
 """Choosing a device and a batch size, and keeping global random state untouched."""
 
 import math
+import pickle
 import platform
 import random
 from collections.abc import Iterator, Sequence
@@ -54,6 +55,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         numpy.random.set_state(numpy_state)
+
+
+def generator_states(device: torch.device) -> object:
+    """Compares equal until something draws from a generator that `seeded` restores."""
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return pickle.dumps((random.getstate(), numpy.random.get_state(), [state.numpy() for state in states]))
 
 
 def derived_seed(seed: int, number: int) -> int:

@@ -1,6 +1,7 @@
 """Typed options, declared once and read by validation, the command line and `robcaps info`."""
 
 import dataclasses
+import functools
 import math
 import numbers
 import typing
@@ -11,6 +12,8 @@ from typing import Any, Self, TypeVar
 from robcaps_core.errors import RobcapsError, UnknownNameError
 
 T = TypeVar("T")
+
+_type_hints: Any = functools.lru_cache(1024)(typing.get_type_hints)
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
@@ -36,7 +39,7 @@ class Options:
     def updated(self, values: Mapping[str, object], owner: str) -> Self:
         """Return a copy with `values` checked and converted. Text is parsed, as in `--set`."""
         fields = {field.name: field for field in dataclasses.fields(self)}
-        annotations = typing.get_type_hints(type(self))
+        annotations = _type_hints(type(self))
         changes = {}
         for key, value in values.items():
             name = key.lower().replace("-", "_")
@@ -105,7 +108,7 @@ def _bounded(value: object, annotation: type, limits: Mapping[str, Any], what: s
     if annotation is not int:
         number = parse_number(value, what)
     elif (isinstance(value, numbers.Integral) and not isinstance(value, bool)) or (
-        isinstance(value, str) and value.strip().removeprefix("-").isdecimal()
+        isinstance(value, str) and len(value) < 100 and value.strip().removeprefix("-").isdecimal()
     ):
         number = int(value)
     else:

@@ -87,9 +87,13 @@ def remove_abandoned(folder: Path, suffix: str) -> None:
                 file.unlink()
 
 
+def as_json(content: object) -> str:
+    return json.dumps(content, indent=1, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, content: object) -> None:
     with atomically(path) as temporary:
-        temporary.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+        temporary.write_text(as_json(content), encoding="utf-8")
 
 
 def check_format(stored: Mapping[str, Any], newest: int, path: Path) -> None:

@@ -1,6 +1,8 @@
 """`evaluate` and `attack`, and the parts of them that `transfer` and `export` share."""
 
+import math
 import time
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +15,7 @@ from robcaps_core.devices import DeviceLike, device_name
 from robcaps_core.evaluation import request
 from robcaps_core.evaluation.detection import sweep_for
 from robcaps_core.evaluation.examples import Found, find_examples
-from robcaps_core.evaluation.flags import attack_flags, model_flags, sweep_flags
+from robcaps_core.evaluation.flags import FEWEST_FOR_CHANCE, attack_flags, model_flags, sweep_flags
 from robcaps_core.evaluation.identity import key_of
 from robcaps_core.evaluation.job import Job
 from robcaps_core.evaluation.ledger import open_ledger
@@ -127,6 +129,10 @@ def attack(
         job = Job(victim, split, torch.arange(len(split)), seed)
         job.prepare(attacker, targets)
         groups = [vars(found).values() for _, found in find_examples(job, attacker, budget, f"Attacking with {name}")]
+        # A few images, as in a loop over batches, say nothing about the model's accuracy.
+        flags = model_flags(job) if len(job) >= FEWEST_FOR_CHANCE else []
+        for flag in flags + attack_flags(job, attacker, [budget] if budget < math.inf else []):
+            warnings.warn(flag, stacklevel=2)
     return Found(*(torch.cat(column).to(split.images.device) for column in zip(*groups, strict=True)))
 
 

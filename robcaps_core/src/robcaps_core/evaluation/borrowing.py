@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from robcaps_core.models.wrapper import Wrapper
+
 
 @contextmanager
 def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
@@ -19,6 +21,9 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
         undo.enter_context(torch.inference_mode(False))
         stand_ins: dict[int, Tensor] = {}
         for module in model.modules():
+            # A layer may note something about its stand-ins, such as having merged them. A wrapper's notes stay true.
+            if not isinstance(module, Wrapper):
+                undo.callback(_put_back, vars(module), dict(vars(module)))
             if hasattr(module, "training"):  # a frozen script has no mode
                 undo.callback(setattr, module, "training", module.training)
             tables: list[Any] = [module._parameters, module._buffers]
@@ -32,6 +37,11 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[None]:
         with suppress(NotImplementedError):  # an exported program has its mode built in
             model.eval()
         yield
+
+
+def _put_back(attributes: dict[str, Any], before: dict[str, Any]) -> None:
+    attributes.clear()
+    attributes.update(before)
 
 
 def _stand_in(tensor: Tensor, device: torch.device) -> Tensor:

@@ -12,7 +12,7 @@ from robcaps_core.evaluation.pixels_fit import pixel_flags
 from robcaps_core.evaluation.sweep import Sweep
 from robcaps_core.interfaces.attack import Attack
 
-_FEWEST_FOR_CHANCE = 30
+FEWEST_FOR_CHANCE = 30
 _HARMLESS_SHARE_SEEN = 0.02
 _HARMLESS_BLACK_BOX_SHARE = 0.002
 _SATURATING_LEAD = 80  # near it, the runner-up's probability underflows in float32
@@ -23,7 +23,7 @@ def model_flags(job: Job) -> list[str]:
     check_classes_match(job)
     flags = []
     accuracy = proportion(numpy.equal(job.prediction.numpy(), job.labels.numpy()))
-    if not accuracy.value or (len(job) >= _FEWEST_FOR_CHANCE and accuracy.low <= 1.2 / job.victim.classes):
+    if not accuracy.value or (len(job) >= FEWEST_FOR_CHANCE and accuracy.low <= 1.2 / job.victim.classes):
         flags.append(
             f"near-chance: clean accuracy is {accuracy.value:.1%} over {job.victim.classes} classes. "
             "Check the weights, the normalisation (mean and std) and the order of the classes."

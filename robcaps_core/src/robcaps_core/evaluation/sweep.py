@@ -25,7 +25,8 @@ class Sweep:
     """Finds the smallest of the `budgets` at which each correctly classified sample is fooled.
 
     An example found at one budget is valid at every larger one. The converse, that a survivor also survives
-    smaller budgets, saves most of the time and is only an inference, so it is audited.
+    smaller budgets, saves most of the time and is only an inference, so it is audited. So are the runs that the
+    attack cut short as hopeless.
     """
 
     _attack: Attack[Any]
@@ -38,6 +39,7 @@ class Sweep:
         self.distance = self.fooled_at.clone()
         self.fooled_as = torch.where(correct, -1, job.prediction)
         self._attacked = torch.zeros(len(job), len(self.budgets), dtype=torch.bool)
+        self._cut_short = torch.zeros_like(self._attacked)
         self._closest_call = torch.full_like(self.fooled_at, -math.inf)
         self._runs = self.audited = self.audit_breaks = 0
         self.examples: dict[int, Tensor] = {}
@@ -56,6 +58,7 @@ class Sweep:
                 self._audit()
                 if not self.audit_breaks and not self._looks_masked():
                     return
+        self._attacked &= ~self._cut_short
         for level in range(len(self.budgets)):
             self._attack_level(level, self._untested()[:, level])
 
@@ -70,8 +73,12 @@ class Sweep:
         return of_attack
 
     def summary(self) -> dict[str, int]:
-        """How many (sample, budget) pairs were attacked, inferred and audited."""
-        counts = {"attacked": self._runs, "inferred": int(self._untested().sum())}
+        """How many (sample, budget) pairs were attacked, inferred, cut short and audited."""
+        counts = {
+            "attacked": self._runs,
+            "inferred": int(self._untested().sum()),
+            "cut_short": int(self._given_up().sum()),
+        }
         return counts | {"audited": self.audited, "audit_breaks": self.audit_breaks}
 
     def unbounded_survivors(self) -> int:
@@ -82,25 +89,36 @@ class Sweep:
         """The (sample, budget) pairs that count as survived and were not attacked."""
         return (self.fooled_at[:, None] > self.budgets) & ~self._attacked
 
-    def _descend(self) -> None:
+    def _given_up(self) -> Tensor:
+        return (self.fooled_at[:, None] > self.budgets) & self._cut_short
+
+    def _descend(self, *, in_one_batch: bool = True) -> None:
         for level in reversed(range(len(self.budgets))):
             fooled_above = self.fooled_at <= (self.budgets[level + 1] if level + 1 < len(self.budgets) else math.inf)
-            self._attack_level(level, fooled_above & self._untested()[:, level], descending=level > 0)
+            self._attack_level(level, fooled_above & self._untested()[:, level], descending=in_one_batch and level > 0)
 
     def _looks_masked(self) -> bool:
         return bool(self._job.zero_gradients.any() or self._job.bad_gradients.any() or self.unbounded_survivors())
 
     def _audit(self) -> None:
-        """Attack some inferred pairs anyway: the closest calls, at their next budget down, and a seeded draw."""
-        positions, levels = self._untested().nonzero().unbind(1)
+        """Attack some doubtful pairs in full: the closest calls of each kind, and a seeded draw."""
+        inferred, given_up = self._untested(), self._given_up()
+        positions, levels = (inferred | given_up).nonzero().unbind(1)
         count = min(len(positions), max(FEWEST_AUDITED, math.ceil(AUDITED_SHARE * len(positions))))
-        levels_below_survival = self._untested().sum(1)[positions] - levels
+        was_cut = given_up[positions, levels].numpy()
+        levels_below_survival = (inferred.sum(1)[positions] - levels).clamp_min(0)
         by_closeness = numpy.lexsort((-self._closest_call[positions].numpy(), levels_below_survival.numpy()))
-        others = numpy.random.default_rng(self._job.seed).permutation(by_closeness[count // 2 :])
-        chosen = torch.from_numpy(numpy.concatenate([by_closeness[: count // 2], others])[:count])
-        before = self.fooled_at.clone()
+        closest = by_closeness[was_cut[by_closeness]][: count // 4]
+        closest = numpy.concatenate([closest, by_closeness[~was_cut[by_closeness]][: count // 2 - len(closest)]])
+        others = numpy.random.default_rng(self._job.seed).permutation(numpy.setdiff1d(by_closeness, closest))
+        chosen = torch.from_numpy(numpy.concatenate([closest, others])[:count])
         self._attack_pairs(positions[chosen], levels[chosen], "Auditing inferred survivors")
-        self.audited, self.audit_breaks = count, int((self.fooled_at < before).sum())
+        fell = self.fooled_at[:, None] <= self.budgets
+        self.audited, self.audit_breaks = count, int((fell & inferred).any(1).sum())
+        if (fell & given_up).any() and not self.audit_breaks:
+            # Giving up is unsafe on this model. Outside a descending batch no run is cut short.
+            self._attacked &= ~self._cut_short
+            self._descend(in_one_batch=False)
 
     def _attack_level(self, level: int, chosen: Tensor, *, descending: bool = False) -> None:
         positions = chosen.nonzero()[:, 0]
@@ -122,7 +140,8 @@ class Sweep:
 
     def _record(self, positions: Tensor, trial: TrialRecord) -> None:
         self._runs += trial.runs
-        self._attacked[positions, torch.searchsorted(self.budgets, trial.budgets)] = True
+        pairs = positions, torch.searchsorted(self.budgets, trial.budgets)
+        self._attacked[pairs], self._cut_short[pairs] = True, trial.cut_short
         self._closest_call[positions[trial.standing]] = trial.closest_call[trial.standing]
         self._keep_notes(positions, trial)
         # An example may be cheaper than its budget, and then settles smaller budgets too.

@@ -18,6 +18,7 @@ class TrialRecord:
     prediction: Tensor
     standing: Tensor
     closest_call: Tensor
+    cut_short: Tensor
     had_gradient: Tensor
     had_bad_gradient: Tensor
     runs: int

@@ -10,7 +10,15 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from robcaps_core.devices import DeviceLike, choose_device, default_batch_size, derived_seed, is_out_of_memory, seeded
+from robcaps_core.devices import (
+    DeviceLike,
+    choose_device,
+    default_batch_size,
+    derived_seed,
+    generator_states,
+    is_out_of_memory,
+    seeded,
+)
 from robcaps_core.errors import NoGradientError, RobcapsError, first_line
 from robcaps_core.evaluation.borrowing import borrowed
 from robcaps_core.evaluation.evasion import Goal, evasive_outputs
@@ -60,15 +68,20 @@ class Victim:
         if isinstance(self.model, Wrapper):
             with torch.no_grad(), exact(self.device):
                 self.model.recognise_scores(examples)
-        # Logarithms, because saturated probabilities all look alike.
-        first, in_other_company, *again = (
-            as_logits(self._exact(self.model, torch.cat([examples, companion])), self.model.scores_are)[:-1]
-            for companion in (examples[:1], 1 - examples[:1], *[examples[:1]] * _REPEATS)
-        )
-        self.classes = first.shape[1]
-        tolerance = 1e-4 * first.abs().max()
-        self.is_random = bool((first - torch.stack(again)).abs().max() > tolerance)
-        self.depends_on_batch = not self.is_random and bool((first - in_other_company).abs().max() > tolerance)
+
+        def beside(companion: Tensor) -> Tensor:
+            # Logarithms, because saturated probabilities all look alike.
+            return as_logits(self._exact(self.model, torch.cat([examples, companion])), self.model.scores_are)[:-1]
+
+        def differs(*scores: Tensor) -> bool:
+            return bool((first - torch.stack(scores)).abs().max() > 1e-4 * first.abs().max())
+
+        before = generator_states(self.device)
+        first = beside(examples[:1])
+        self.classes, varies = first.shape[1], differs(beside(1 - examples[:1]))
+        may_draw = varies or generator_states(self.device) != before or _may_hide_a_generator(self.model)
+        self.is_random = may_draw and differs(*(beside(examples[:1]) for _ in range(_REPEATS)))
+        self.depends_on_batch = varies and not self.is_random
 
     @functools.cached_property
     def twin(self) -> Model:
@@ -211,6 +224,15 @@ class Victim:
                 self.batch_size = self.largest_batch = (stop - start) // 2
                 self.graphs = None  # they hold on to memory
         return outputs
+
+
+def _may_hide_a_generator(model: Model) -> bool:
+    """Torch's layers and a plugin's draw from the global generators. Any other code may keep its own."""
+    return any(
+        not type(module).__module__.startswith(("torch.", "torchvision.", "robcaps_"))
+        or (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+        for module in model.modules()
+    )
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from robcaps.cli.faults import naming_faults
 from robcaps.cli.settings import Settings, read_settings, share_out
 from robcaps.cli.shared_options import shared_options
 from robcaps_core.errors import RobcapsError
@@ -41,7 +40,7 @@ def attack_arguments(*, model: str, attack: str, eps: str, samples: str = "") ->
     )
 
     def decorate(command: Command) -> Command:
-        command = shared_options(naming_faults()(command))
+        command = shared_options(command)
         for option in reversed(options):
             command = option(command)
         return command

@@ -10,6 +10,7 @@ import click
 
 from robcaps.cli import catalogue, doctor, export, plugin, report, run, study, train, transfer
 from robcaps.cli.failures import FAILURE, explain
+from robcaps.cli.faults import naming_faults
 from robcaps.cli.terminal import TerminalListener, complain
 from robcaps_core import distributed
 from robcaps_core.plugins.registry import core_version
@@ -28,7 +29,8 @@ class Commands(click.Group):
                 stack.enter_context(reporting_to(Listener() if distributed.rank() else TerminalListener()))
                 if distributed.rank():
                     stack.enter_context(redirect_stdout(io.StringIO()))
-                return super().invoke(context)
+                with naming_faults():
+                    return super().invoke(context)
             except (BrokenPipeError, click.exceptions.Exit):
                 raise
             except distributed.PeerError:

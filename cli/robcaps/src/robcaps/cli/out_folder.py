@@ -27,7 +27,7 @@ def write_out(out: str, stem: str, content: object, draw: Callable[[Report, Path
     """Write `content` as JSON, keep any earlier file of that name, and run every installed report."""
     folder = storage.writable_folder(out)
     path = folder / f"{stem}.json"
-    if path.exists():
+    if path.exists() and path.read_text(encoding="utf-8", errors="replace") != storage.as_json(content):
         names = (folder / f"{stem}-earlier-{number}.json" for number in itertools.count(1))
         earlier = path.rename(next(name for name in names if not name.exists()))
         if examples_path(path).exists():
