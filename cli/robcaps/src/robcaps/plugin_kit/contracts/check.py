@@ -2,6 +2,7 @@
 
 import dataclasses
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,7 +72,8 @@ class Check:
     def __call__(self) -> str | None:
         """Raise `ContractError`, or return None after a pass. Where the plugin rightly refuses, return its reason."""
         try:
-            with seeded(0, torch.device("cpu")):
+            # Flags about the toy models are no news to the plugin's author.
+            with seeded(0, torch.device("cpu")), warnings.catch_warnings(action="ignore", category=UserWarning):
                 return self.rule.function(self.subject, *self.case)
         except ContractError:
             raise
