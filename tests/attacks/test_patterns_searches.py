@@ -206,3 +206,8 @@ def test_the_published_resnet_falls(attack, full_data):
         pytest.skip("needs the published ResNet-20")
     model = robcaps.load_model("resnet20", "cifar10", weights=weights, data_dir=full_data)
     assert robcaps.evaluate(model, "cifar10", attack, samples=100, data_dir=full_data).points[0].success_rate >= 0.97
+
+
+def test_a_survivor_is_judged_once():
+    # The clean verdict, the last candidate's, and the clean confidence.
+    assert robcaps.evaluate(*unbeatable(), "one-pixel", queries=30).provenance["passes"]["verdict"] == 3 * 3

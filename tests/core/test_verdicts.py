@@ -191,3 +191,34 @@ def test_an_attack_can_work_from_scores_alone():
     with custom_attack(pick_the_better_corner) as name:
         found = robcaps.attack(model, images, labels, name, eps=0.01)
     assert torch.equal(found.success, boundary_distance(model, images, "linf") < 0.01)
+
+
+def _through_numpy(trial):
+    trial.images.numpy()[:] += 0.05
+
+
+def _and_back(trial):
+    trial.budgets *= 2
+    trial.verify(trial.open_rows(), trial.images + 0.2)
+    trial.budgets /= 2
+
+
+@pytest.mark.parametrize(
+    ("meddle", "name"),
+    [
+        (lambda trial: trial.images.add_(0.2), "images"),
+        (lambda trial: setattr(trial, "images", trial.images + 0.2), "images"),
+        (_through_numpy, "images"),
+        (lambda trial: trial.budgets.mul_(2), "budgets"),
+        (_and_back, "budgets"),
+        (lambda trial: trial.labels.copy_(1 - trial.labels), "labels"),
+    ],
+)
+def test_an_attack_that_writes_to_the_trial_is_caught(meddle, name):
+    def run(trial):
+        meddle(trial)
+        return trial.images + trial.budgets.float().view(-1, 1, 1, 1)
+
+    model, images, labels = linear_problem()
+    with custom_attack(run) as attack, pytest.raises(robcaps.PluginError, match=f"wrote to the trial's {name}"):
+        robcaps.evaluate(model, (images, labels), attack, eps=0.1)

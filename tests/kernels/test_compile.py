@@ -6,7 +6,8 @@ import os
 import pytest
 import torch
 
-from robcaps_capsules.dispatch import kernels_on_cpu
+from robcaps_attack_gradient.step import StepKernel
+from robcaps_core.kernel_dispatch import kernels_on_cpu
 from tests.routing.layers import Dynamic, Fm, Grid, Inverted, Self, SquashMap, Windowed
 
 triton = pytest.importorskip("triton")
@@ -29,8 +30,14 @@ LAYERS = {
 }
 
 
-def launches_of(layer, dtype):
-    """Each launch of a forward and a backward pass, as (kernel, types, constants, options). None is run."""
+def passes(layer, dtype):
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        outputs = layer(*(item.to(dtype).requires_grad_() for item in layer.inputs(2)))
+    sum(item.sum() for item in outputs).backward()
+
+
+def launches_of(work, *inputs):
+    """Each launch that `work` makes, as (kernel, types, constants, options). None is run."""
     found = []
 
     def record(kernel, *arguments, grid, warmup, **keywords):
@@ -42,9 +49,7 @@ def launches_of(layer, dtype):
 
     with pytest.MonkeyPatch.context() as patch, kernels_on_cpu():
         patch.setattr(triton.JITFunction, "run", record)
-        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
-            outputs = layer(*(item.to(dtype).requires_grad_() for item in layer.inputs(2)))
-        sum(item.sum() for item in outputs).backward()
+        work(*inputs)
     return found
 
 
@@ -58,7 +63,9 @@ def launches():
     for build in LAYERS.values():
         layer = build()
         for dtype in POINTERS:
-            distinct |= {repr(launch): launch for launch in launches_of(layer, dtype)}
+            distinct |= {repr(launch): launch for launch in launches_of(passes, layer, dtype)}
+    for case in StepKernel().cases(torch.float32):
+        distinct |= {repr(launch): launch for launch in launches_of(StepKernel().plain, *case)}
     return list(distinct.values())
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from robcaps_capsules import dispatch
+from robcaps_core import kernel_dispatch as dispatch
 
 PASSES_ON_THE_CPU = """
 import sys

@@ -127,3 +127,19 @@ def test_broken_plugins_that_nobody_asked_for_do_not_break_a_run(install, tmp_pa
 def test_studies_are_listed_and_described():
     assert {entry["name"] for entry in json.loads(robcaps_("list studies --json").stdout)} >= {"robcaps", "thesis"}
     assert "smoke" in robcaps_("info study thesis").stdout
+
+
+def test_a_metric_or_report_that_fails_at_its_work_loses_no_result(install, tmp_path):
+    for kind, method in (("metric", "measure"), ("report", "of_results")):
+        code = f"import robcaps\nclass Target(robcaps.{kind.title()}):\n    def {method}(self, *given): 1 / 0"
+        install(f"outside_{kind}", declaring(kind, "a-toy", f"{kind}_code:Target"), **{f"{kind}_code": code})
+    line = "run --model lenet --attack fgsm --eps 0.1,0.2 --samples 4 --set train.epochs=0.05 --out"
+    outcome = robcaps_(line, tmp_path / "out")
+    assert (outcome.exit_code, outcome.stderr.count("ZeroDivisionError")) == (0, 2)
+    (result,) = robcaps.load_results(tmp_path / "out/results.json")
+    assert [point.metrics["a-toy"]["value"] for point in result.points] == [None, None]
+
+
+def test_an_unknown_data_set_may_be_a_broken_packages(install):
+    install("outside", "import absent_module")
+    assert "absent_module" in robcaps_("run --model lenet --dataset mine").stderr

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 
-from robcaps_capsules.dispatch import kernels_on_cpu
+from robcaps_core.kernel_dispatch import kernels_on_cpu
 from tests.routing.layers import KERNEL_MODULES
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"

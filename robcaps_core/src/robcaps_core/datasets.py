@@ -40,7 +40,7 @@ def _path_reader(choice: Choice) -> Choice:
         return Choice(readers[0], **{**choice.options, "path": str(path)})
     if readers and (path.suffix or len(path.parts) > 1):
         raise RobcapsError(f"There is no data set at {path}: the path does not exist.")
-    raise UnknownNameError("dataset", choice.name, (plugin.name for plugin in plugins if not plugin.opens_paths))
+    raise registry().unknown("dataset", choice.name, (plugin.name for plugin in plugins if not plugin.opens_paths))
 
 
 def load_dataset(name: DatasetLike, split: str = "test", *, data_dir: PathLike | None = None) -> Split:

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 class Ladder:
     """Narrows each sample down to two neighbouring `rungs`: it survives the lower, and is fooled at the upper."""
 
-    def __init__(self, trial: "Trial", rungs: Tensor) -> None:
+    def __init__(self, trial: "Trial", rungs: Tensor, granted: Tensor) -> None:
+        self._granted = granted  # the trial's private copy of its budgets
         self._trial, self._rungs = trial, rungs.to(trial.budgets)
         self._highest_survived = torch.full_like(trial.labels, -1)
         self._at_survival = [column.clone() for column in self._run_state()]
@@ -50,13 +51,13 @@ class Ladder:
 
     def _run_state(self) -> list[Tensor]:
         trial = self._trial
-        return [trial.budgets, trial.standing, trial.closest_call, trial.gradient_sizes, trial.cut_short]
+        return [trial.budgets, self._granted, trial.standing, trial.closest_call, trial.gradient_sizes, trial.cut_short]
 
     def _lowest_fooled(self, rows: Tensor) -> Tensor:
         return (~self._trial.threat.allows(self._trial.distance[rows, None], self._rungs)).sum(1)
 
     def _move(self, rows: Tensor, levels: Tensor) -> None:
-        fresh = (self._rungs[levels], True, -torch.inf, 0.0, False)
+        fresh = (*[self._rungs[levels]] * 2, True, -torch.inf, 0.0, False)
         for column, value in zip(self._run_state(), fresh, strict=True):
             column[rows] = value
         self._trial.runs += len(rows)

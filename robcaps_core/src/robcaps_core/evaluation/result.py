@@ -14,7 +14,7 @@ from robcaps_core.errors import RobcapsError, first_line
 from robcaps_core.evaluation.example_file import Example as Example
 from robcaps_core.evaluation.example_file import load_examples, save_examples
 from robcaps_core.evaluation.metrics import proportion
-from robcaps_core.interfaces.metric import Figure, Finding, Records
+from robcaps_core.interfaces.metric import Finding, Records
 from robcaps_core.plugins.registry import registry
 
 FORMAT = 1
@@ -32,13 +32,14 @@ class Point:
 
     @classmethod
     def measure(cls, records: Records, budget: float) -> "Point":
-        figures: dict[str, Figure] = {
-            plugin.name: registry().create("metric", plugin.name).measure(records, budget)
-            for plugin in registry().of_kind("metric")
-        }
-        metrics = {name: {"value": value, "interval": [low, high]} for name, (value, low, high) in figures.items()}
-        robust: dict[str, Any] = metrics["robust-accuracy"]
-        return cls(budget, robust["value"], robust["interval"], figures["success-rate"].value, metrics)
+        metrics: dict[str, dict[str, Any]] = {}
+        for plugin in registry().of_kind("metric"):
+            found = Finding(plugin.name, None, [None, None])
+            with registry().excusing(plugin):
+                found = Finding.of(plugin.name, registry().create("metric", plugin.name).measure(records, budget))
+            metrics[plugin.name] = {"value": found.value, "interval": found.interval}
+        robust = metrics["robust-accuracy"]
+        return cls(budget, robust["value"], robust["interval"], metrics["success-rate"]["value"], metrics)
 
 
 @dataclass(frozen=True, eq=False)

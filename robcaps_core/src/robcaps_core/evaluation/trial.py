@@ -56,6 +56,8 @@ class Trial:
     ) -> None:
         self.images, self.labels, self.targets = samples.images, samples.labels, samples.targets
         self.budgets = budgets.to(victim.device, torch.float64, copy=True)
+        given = {name: getattr(self, name) for name in ("images", "labels", "targets", "budgets")}
+        self._given = {name: tensor.clone() for name, tensor in given.items() if tensor is not None}
         self.runs = len(budgets)
         self.threat = attack.threat
         self.is_random, self.classes = victim.is_random, victim.classes
@@ -78,9 +80,10 @@ class Trial:
         self.closest_call = torch.full_like(self.budgets, -math.inf)
         self.gradient_sizes = torch.zeros_like(self.budgets)  # summed over the present run
         self.cut_short = torch.zeros_like(self.standing)  # the present run was given up before its last step
-        self._ladder = Ladder(self, ladder) if ladder is not None and self.stops_early else None
+        self._ladder = Ladder(self, ladder, self._given["budgets"]) if ladder is not None and self.stops_early else None
         self._unjudged: Tensor | None = None
         self._has_unjudged = torch.zeros_like(self.standing)
+        self._concluded = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -174,10 +177,10 @@ class Trial:
     def run(self) -> None:
         """Run the attack and judge what it returns."""
         candidates = self._attack.run(self)
+        self._check_untouched(slice(None))
         if not isinstance(candidates, Tensor) or len(candidates) != len(self):
             raise PluginError(f"{type(self._attack).__name__}.run must return one candidate for each sample.")
-        rows = self.open_rows()
-        self.verify(rows, candidates[rows])
+        self.conclude(candidates)
         if self._unjudged is not None:
             rows = (self.standing & self._has_unjudged).nonzero()[:, 0]
             self.verify(rows, self._unjudged[rows])
@@ -185,10 +188,17 @@ class Trial:
             self._ladder.finish()
         self._advance(len(self) * max(0.0, 1 - self._passes / self._expected_passes))
 
+    def conclude(self, candidates: Tensor) -> None:
+        """Judge what the attack returns, once. An attack that reads those verdicts calls this before it returns."""
+        if not self._concluded:
+            rows, self._concluded = self.open_rows(), True
+            self.verify(rows, candidates[rows])
+
     def verify(self, rows: Tensor, candidates: Tensor) -> None:
         """Have candidates judged now. A success replaces an earlier one; under a minimiser, only a dearer one."""
         if not len(rows):
             return
+        self._check_untouched(rows)
         clean, candidates = self.images[rows], candidates.detach()
         images, cost = self.threat.render(clean, candidates), self.threat.cost(clean, candidates).double()
         self._check_allowed(images, cost, self.budgets[rows])
@@ -205,6 +215,13 @@ class Trial:
         self.prediction[rows[replaces]], self.judged[rows[replaces]] = prediction[replaces], logits[replaces].float()
         self.distance[rows[fooled]] = cost[fooled]
         self.standing[rows] &= ~fooled
+
+    def _check_untouched(self, rows: Tensor | slice) -> None:
+        for name, kept in self._given.items():
+            if not torch.equal(getattr(self, name)[rows], kept[rows]):
+                raise PluginError(
+                    f"{type(self._attack).__name__} wrote to the trial's {name}, which verdicts rest on. Use a clone."
+                )
 
     def _check_allowed(self, images: Tensor, cost: Tensor, budgets: Tensor) -> None:
         name = type(self._attack).__name__

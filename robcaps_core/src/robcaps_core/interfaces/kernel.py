@@ -1,5 +1,7 @@
 """The contract by which `robcaps doctor` checks a fused kernel."""
 
+import importlib.util
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,6 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from robcaps_core.errors import PluginError
+from robcaps_core.kernel_dispatch import kernels_for, kernels_on_cpu, obstacle
 
 
 @dataclass(frozen=True)
@@ -40,3 +45,22 @@ class Kernel(ABC):
     @abstractmethod
     def plain(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         """The PyTorch path's result, for float64 inputs on the CPU."""
+
+
+class TritonKernel(Kernel):
+    """A subclass names its `module` of kernels, and defines `cases` and `plain`, the step that dispatches to them."""
+
+    module: str
+
+    def availability(self, device: torch.device) -> Availability:
+        reason = obstacle(device)
+        interprets = os.environ.get("TRITON_INTERPRET") == "1" and importlib.util.find_spec("triton") is not None
+        if interprets and (reason is None or device.type == "cpu"):
+            return Availability(reason is None, True, "Triton is set to interpret, so no compiled code was checked.")
+        return Availability(reason is None, reason is None, reason or "")
+
+    def fused(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        with kernels_on_cpu():
+            if kernels_for(self.module, *inputs) is None:
+                raise PluginError(f"{self.module} does not take the inputs of its own check.")
+            return self.plain(*inputs)

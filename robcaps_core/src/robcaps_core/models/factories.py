@@ -51,12 +51,12 @@ def factory_plugin(name: str) -> Plugin:
             module = _call(_import(path), attribute, spec)
             if not isinstance(module, nn.Module):
                 raise RobcapsError(f"{name} must return an `nn.Module`, and returned a {type(module).__name__}.")
-            return _as_model(uncompiled(module), spec, options)
+            return as_model(uncompiled(module), spec, options)
 
     return Plugin("model", name, "The user's own model.", build, FactoryOptions)
 
 
-def _as_model(module: nn.Module, spec: ModelSpec, options: FactoryOptions) -> Model:
+def as_model(module: nn.Module, spec: ModelSpec, options: FactoryOptions) -> Model:
     scores: Any = options.scores
     if isinstance(module, Wrapper):
         scores = scores or module.given_scores

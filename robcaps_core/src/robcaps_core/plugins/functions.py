@@ -25,7 +25,7 @@ from robcaps_core.interfaces.report import Report
 from robcaps_core.interfaces.routing import Routing
 from robcaps_core.interfaces.threat import ThreatModel
 from robcaps_core.interfaces.writer import Writer
-from robcaps_core.models.factories import FactoryOptions, _as_model
+from robcaps_core.models.factories import FactoryOptions, as_model
 from robcaps_core.options import Options, option
 from robcaps_core.plugins.declaration import Plugin
 
@@ -170,7 +170,7 @@ def _model(call: Callable[..., Any], asks: dict[str, Any]) -> Any:
         module = call(options, spec=spec, shape=spec.shape, classes=spec.classes, num_classes=spec.classes)
         if not isinstance(module, nn.Module):
             raise PluginError(f"{build.__name__} must return an `nn.Module`, and returned a {type(module).__name__}.")
-        return _as_model(module, spec, options)
+        return as_model(module, spec, options)
 
     return build
 

@@ -22,8 +22,9 @@ def move(images: Tensor, maps: Tensor, shifts: Tensor, fill: str) -> Tensor:
 def resample(images: Tensor, sources: Tensor, fill: str) -> Tensor:
     """Read each pixel (x, y) bilinearly at `source @ (x, y, 1)`. Outside the image lies `black`, or its `edge`."""
     height, width = images.shape[2:]
-    xx, xy, x, yx, yy, y = sources.flatten(1).unbind(1)
-    # The grid's unit is half a side along each axis.
-    rows = (xx, xy * height / width, x * 2 / width, yx * width / height, yy, y * 2 / height)
-    grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
+    x, y = (torch.arange((1 - side) / 2, side / 2, device=images.device) for side in (width, height))
+    # The grid's unit is half a side. Broadcast sums are several times faster than `affine_grid`, and never rounded.
+    scaled = torch.stack([sources[:, 0] * (2 / width), sources[:, 1] * (2 / height)], 1)
+    across, down, offset = scaled[..., None, None].unbind(2)
+    grid = (offset.addcmul(across, x) + down * y[:, None]).permute(0, 2, 3, 1).to(images.dtype)
     return functional.grid_sample(images, grid, "bilinear", {"black": "zeros", "edge": "border"}[fill], False)

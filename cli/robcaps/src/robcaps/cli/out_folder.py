@@ -19,8 +19,13 @@ class _ExampleImages(Report):
         return [examples_path(path)] if examples_path(path).exists() else []
 
 
-def installed_reports() -> list[Report]:
-    return [registry().create("report", plugin.name) for plugin in registry().of_kind("report")]
+def run_reports(draw: Callable[[Report], list[Path]]) -> list[Path]:
+    """The files that the installed reports write."""
+    written: list[Path] = []
+    for plugin in registry().of_kind("report"):
+        with registry().excusing(plugin):
+            written += draw(registry().create("report", plugin.name))
+    return written
 
 
 def write_out(out: str, stem: str, content: object, draw: Callable[[Report, Path], list[Path]]) -> None:
@@ -34,7 +39,5 @@ def write_out(out: str, stem: str, content: object, draw: Callable[[Report, Path
             examples_path(path).replace(examples_path(earlier))
         listener().note(f"Kept the earlier results as {earlier}")
     storage.write_json(path, content)
-    written = [path, *draw(_ExampleImages(), folder)]
-    for report in installed_reports():
-        written += draw(report, folder)
+    written = [path, *draw(_ExampleImages(), folder), *run_reports(lambda report: draw(report, folder))]
     listener().note(f"Wrote {', '.join(file.name for file in written)} to {folder}")

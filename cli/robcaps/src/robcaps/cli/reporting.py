@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from robcaps.cli.out_folder import installed_reports
+from robcaps.cli.out_folder import run_reports
 from robcaps.cli.terminal import show
 from robcaps_core import Compendium, RobcapsError, storage
 
@@ -12,7 +12,7 @@ from robcaps_core import Compendium, RobcapsError, storage
 def write_report(compendium: Compendium, folder: storage.PathLike) -> list[Path]:
     """Run every installed report, and return the files that they wrote. A page comes first."""
     place = storage.writable_folder(folder)
-    written = [path for report in installed_reports() for path in report.of_compendium(compendium, place)]
+    written = run_reports(lambda report: report.of_compendium(compendium, place))
     return sorted(written, key=lambda path: path.suffix != ".html")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from robcaps.cli.choices import Setup, model_requests
+from robcaps.cli.out_folder import run_reports
 from robcaps.cli.result_tables import percent
 from robcaps.cli.settings import Settings
 from robcaps.cli.terminal import chatter_to_stderr, show, show_json, table
@@ -12,7 +13,6 @@ from robcaps_core import Model, RobcapsError, Split, distributed, evaluate, save
 from robcaps_core.evaluation.labels import budget_label
 from robcaps_core.models.checkpoints import is_checkpoint
 from robcaps_core.options import parse_seed
-from robcaps_core.plugins.registry import registry
 from robcaps_core.progress import listener
 
 
@@ -79,9 +79,7 @@ def _checkpoint_path(out: str | None, seed: int | None) -> Path | None:
 
 def _write(model: Model, test: Split, path: Path) -> None:
     save_model(model, path)
-    written = [path]
-    for report in registry().of_kind("report"):
-        written += registry().create("report", report.name).of_training(model, test, path)
+    written = [path, *run_reports(lambda report: report.of_training(model, test, path))]
     listener().note(f"Wrote {', '.join(map(str, written))}")
 
 

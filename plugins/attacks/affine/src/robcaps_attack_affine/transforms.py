@@ -5,7 +5,6 @@ from torch import Tensor
 
 from robcaps_attack_affine import Limits
 from robcaps_core import RobcapsError
-from robcaps_core.precision import exact
 from robcaps_core.training.warping import linear_maps, move
 
 # Degrees anticlockwise, shares of the side, and changes of scale. An image is rotated, zoomed and then shifted.
@@ -41,8 +40,7 @@ class Transforms:
         height, width = images.shape[2:]
         degrees, right, down = parameters[:, :3].unbind(1)
         maps, shifts = linear_maps(degrees, 1 + parameters[:, 3:]), torch.stack([right * width, down * height], 1)
-        with exact(images.device):  # the grid is a matrix product, which autocast and TF32 would round
-            moved = move(images, maps, shifts, self._fill).clamp_(0, 1)
+        moved = move(images, maps, shifts, self._fill).clamp_(0, 1)
         # Interpolation would round even the identity.
         return torch.where(parameters.any(1).view(-1, 1, 1, 1), moved, images)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from robcaps_capsules.checks import TritonKernel
-from robcaps_capsules.dispatch import kernels_for
 from robcaps_core import Ball
 from robcaps_core.evaluation.balls import L2Ball, LinfBall
+from robcaps_core.interfaces.kernel import TritonKernel
+from robcaps_core.kernel_dispatch import kernels_for
 
 KERNELS = "robcaps_attack_gradient.step_triton"
 

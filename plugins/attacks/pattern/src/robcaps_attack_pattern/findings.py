@@ -16,8 +16,7 @@ _CONTROL_STREAM = 1
 
 def note_confidence(trial: Trial, candidates: Tensor, scores_are: ScoreKind) -> None:
     """Have the last candidates judged, and keep the label's probability on each sample's final image."""
-    rows = trial.open_rows()
-    trial.verify(rows, candidates[rows])
+    trial.conclude(candidates)
     trial.note("confidence", torch.arange(len(trial)), _confidence(trial.judged, trial.labels, scores_are))
 
 

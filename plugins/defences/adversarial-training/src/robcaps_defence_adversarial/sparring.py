@@ -36,7 +36,7 @@ class Unrouted(Model):
     def forward(self, images: Tensor) -> Tensor:
         model = self.model
         if isinstance(model, CapsuleModel) and type(model).scores_and_votes is CapsuleModel.scores_and_votes:
-            return model.vote_scores(model.classifier.mean_votes(model.encode(images)))
+            return model.unrouted_scores(model.encode(images))
         return model.scores_and_votes(images)[1]
 
     def scores_and_votes(self, images: Tensor) -> tuple[Tensor, Tensor]:

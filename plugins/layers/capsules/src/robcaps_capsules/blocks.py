@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robcaps_capsules.dispatch import plain_on_cpu
 from robcaps_capsules.products import sum_of_products
+from robcaps_core.kernel_dispatch import plain_on_cpu
 
 BLOCK = 2**21  # elements
 _SMALLEST_ONEDNN_POSES = 2**16

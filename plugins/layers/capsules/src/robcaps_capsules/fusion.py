@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from robcaps_capsules.dispatch import backward_may_fuse, kernels_for
+from robcaps_core.kernel_dispatch import backward_may_fuse, kernels_for
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 

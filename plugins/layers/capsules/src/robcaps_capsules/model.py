@@ -46,7 +46,10 @@ class CapsuleModel(Model):
         children = self.encode(images)
         with torch.no_grad():
             routed = self.classifier(children).presence()
-        return routed, self.vote_scores(self.classifier.mean_votes(children))
+        return routed, self.unrouted_scores(children)
+
+    def unrouted_scores(self, children: Capsules) -> Tensor:
+        return self.vote_scores(self.classifier.mean_votes(children))
 
     def reconstruct(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
         return self.scores_and_reconstructions(images, lambda scores: scores.argmax(1) if labels is None else labels)[1]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robcaps_capsules.dispatch import plain_on_cpu
+from robcaps_core.kernel_dispatch import plain_on_cpu
 
 _FEWEST_ADJACENT = 16
 # A smaller term does not repay its own call. Torch's `sum` is slow on 16-bit floats, so theirs repay it sooner.

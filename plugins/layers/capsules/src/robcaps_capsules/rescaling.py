@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robcaps_capsules.dispatch import backward_may_fuse, plain_on_cpu
 from robcaps_capsules.dtypes import widened
 from robcaps_capsules.products import sum_of_products
+from robcaps_core.kernel_dispatch import backward_may_fuse, plain_on_cpu
 
 # From squared lengths to the scales, and to a function that gives twice their derivative.
 Profile = Callable[[Tensor], tuple[Tensor, Callable[[], Tensor]]]

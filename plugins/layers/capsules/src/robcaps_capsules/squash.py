@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robcaps_capsules.dispatch import backward_may_fuse, kernels_for
 from robcaps_capsules.rescaling import gradient_for, rescaled
 from robcaps_capsules.squash_pytorch import profile
+from robcaps_core.kernel_dispatch import backward_may_fuse, kernels_for
 
 KERNELS = "robcaps_capsules.squash_triton"
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from robcaps_capsules.checks import TritonKernel, normal
+from robcaps_capsules.checks import normal
+from robcaps_core.interfaces.kernel import TritonKernel
 from robcaps_routing_fm.pairwise import pairwise_agreement
 
 

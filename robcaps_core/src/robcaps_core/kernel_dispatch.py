@@ -74,7 +74,7 @@ def obstacle(device: torch.device) -> str | None:
         # This builds Triton's driver module, which takes a C compiler and Python's headers.
         importlib.import_module("triton.runtime").driver.active.get_current_target()
     except Exception as error:
-        reason = f"Triton cannot start, so capsule layers run in plain PyTorch: {error}"
+        reason = f"Triton cannot start, so everything runs in plain PyTorch: {error}"
         warnings.warn(reason, stacklevel=2)
         return reason
     return None
