@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the CUDA tests and the benchmarks from a bare checkout, on a machine that has PyTorch and a GPU.
-# Usage: scripts/gpu.sh [STEP...]    Steps: tests job benchmarks (the default), training and defences.
+# Usage: scripts/gpu.sh [STEP...]    Steps: tests job benchmarks (the default), training, defences and studies.
 # Logs and JSON go to $RESULTS (default: results/). With no network, run scripts/stage_gpu.sh elsewhere first.
 # Trained models are cached and interrupted training resumes, so a step that is cut short can be run again.
 set -euo pipefail
@@ -37,11 +37,8 @@ for step in "$@"; do
         python3 -m robcaps run --model deepcaps --attack vote-pgd --device "$device" --json >"$results/job.json"
         ;;
     benchmarks)
-        for benchmark in "attack_speed --samples 1000" "attack_strength" "training_speed --samples 4000" \
-            "training_speed --samples 4000 --attack-steps 7"; do
-            # shellcheck disable=SC2086
-            python3 -m benchmarks.$benchmark --device "$device" | tee -a "$results/benchmarks.jsonl"
-        done
+        python3 -m benchmarks --device "$device" --out "$results/benchmarks" | tee "$results/benchmarks.log"
+        python3 -m benchmarks.attack_strength --device "$device" | tee "$results/strength.jsonl"
         ;;
     training)
         for model in ${MODELS:-deepcaps-64 yaocaps fmcaps shallowcaps}; do
@@ -53,8 +50,14 @@ for step in "$@"; do
         python3 -m benchmarks.defences --paper --device "$device" --out "$results/defences" |
             tee "$results/defences.jsonl"
         ;;
+    studies)
+        for dataset in ${DATASETS:-cifar10 gtsrb mnist40}; do
+            python3 -m robcaps study robcaps --scale full --only "$dataset" --device "$device" --out "$results/full" |
+                tee -a "$results/studies.log"
+        done
+        ;;
     *)
-        echo "Unknown step '$step'. Choose from: tests job benchmarks training defences" >&2
+        echo "Unknown step '$step'. Choose from: tests job benchmarks training defences studies" >&2
         exit 2
         ;;
     esac

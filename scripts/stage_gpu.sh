@@ -11,7 +11,7 @@ python3 -m pip wheel --quiet --no-deps --wheel-dir .stage/wheels .
 python3 -m pip download --quiet --no-deps --only-binary=:all: --python-version "${1:-3.12}" \
     --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 --dest .stage/wheels \
     -r benchmarks/requirements.txt \
-    platformdirs lazy-loader safetensors click rich markdown-it-py mdurl pygments pytest pluggy iniconfig
+    platformdirs lazy-loader safetensors click rich markdown-it-py mdurl pygments pytest pluggy iniconfig anyascii
 if [ $# -ge 2 ]; then
     tar -C "$2" -cz . | split -b 48m - .stage/data.tar.gz.
 fi

@@ -11,7 +11,9 @@ from robcaps_core import Availability, Kernel, Plugin
 from robcaps_core.plugins.registry import Registry, registry
 from robcaps_core.storage import cache_dir
 from tests.cli.commands import in_one_line, robcaps_
-from tests.routing.layers import KERNEL_MODULES
+from tests.routing import layers
+
+KERNEL_MODULES = [*layers.KERNEL_MODULES, "robcaps_attack_gradient.step_triton"]
 
 # A third party's package: the real FM kernels, with a backward pass that is 1% too strong.
 WRONG_PACKAGE = """

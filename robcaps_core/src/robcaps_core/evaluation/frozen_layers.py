@@ -16,6 +16,8 @@ from robcaps_core.precision import MixedPrecision, is_frozen
 class Survey(TorchFunctionMode):
     """Watches one forward pass, to learn its size and which batch norms can join the convolution before them."""
 
+    scores: Tensor  # of that pass
+
     def __init__(self) -> None:
         super().__init__()
         self.values = 0
@@ -41,7 +43,8 @@ class Survey(TorchFunctionMode):
 
     def folds(self) -> tuple[dict[int, tuple[Tensor, Tensor]], set[int]]:
         """The weight and bias that replace each convolution's, by its weight's id, and the ids of the norms' means."""
-        layers, norms = {}, set()
+        layers: dict[int, tuple[Tensor, Tensor]] = {}
+        norms = set()
         for (_, weight, bias, *_), (features, mean, variance), norm in self._pairs:
             if all(self._uses[id(tensor)] == 1 for tensor in (weight, features, mean)):
                 layers[id(weight)] = nn.utils.fuse_conv_bn_weights(

@@ -26,6 +26,7 @@ from robcaps_core.progress import listener
 # A group is many batches, so that batches stay full as fooled samples leave and verdicts come in bulk.
 _GROUP_VALUES = 2**23
 # On a CPU a trial takes fewer, and a slow one fewer still, since a trial is also what an interruption loses.
+_CPU_GROUP_VALUES = 2**19  # an attack holds a dozen copies of them
 _GROUP_WORK = 4e13  # weights × pixels × passes: about 150 images of DeepCaps for 40 steps
 _FEWEST_BATCHES, _MOST_BATCHES = 2, 32
 _TARGET_STREAM, _SEARCH_STREAM = 2**31, 2**32
@@ -115,7 +116,8 @@ class Job:
             return self.group_size
         weights = sum(weight.numel() for weight in self.victim.model.parameters())
         work = weights * math.prod(self.split.shape[1:]) * attack.passes * self.victim.draws
-        batches = max(round(min(_GROUP_WORK / max(work, 1), self._largest_chunk) / self._batch_size), _FEWEST_BATCHES)
+        most = min(_GROUP_WORK / max(work, 1), _CPU_GROUP_VALUES / math.prod(self.split.shape), self._largest_chunk)
+        batches = max(round(most / self._batch_size), _FEWEST_BATCHES)
         return min(batches * self._batch_size, self.group_size)
 
     def _classify(self) -> list[Tensor]:

@@ -57,7 +57,7 @@ class Ladder:
         return (~self._trial.threat.allows(self._trial.distance[rows, None], self._rungs)).sum(1)
 
     def _move(self, rows: Tensor, levels: Tensor) -> None:
-        fresh = (*[self._rungs[levels]] * 2, True, -torch.inf, 0.0, False)
+        fresh: tuple[Tensor | float, ...] = (*[self._rungs[levels]] * 2, True, -torch.inf, 0.0, False)
         for column, value in zip(self._run_state(), fresh, strict=True):
             column[rows] = value
         self._trial.runs += len(rows)

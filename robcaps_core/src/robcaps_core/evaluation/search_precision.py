@@ -13,10 +13,9 @@ from robcaps_core.interfaces.attack import Attack
 from robcaps_core.precision import MixedPrecision, bfloat16_is_faster, without_tf32
 
 CHECKED_IMAGES = 16
-# Shorter jobs would not repay the work.
-_FEWEST_PASSES_TO_PREPARE = 32
-_FEWEST_PASSES_TO_LOWER = 40 * CHECKED_IMAGES
-_FEWEST_VALUES = 2**18  # in a smaller pass, looking at each call costs more than it saves
+# Shorter jobs would not repay the work. Lowering is checked on some images, and so counts passes for each of them.
+_FEWEST_PASSES = 32
+_FEWEST_VALUES = 2**19  # in a smaller pass, looking at each call costs more than it saves
 _KEPT_PROGRESS = 0.98
 _CACHED_VALUES = 2**22  # what a batch's pass may compute and still stay near a CPU's cache
 
@@ -25,13 +24,16 @@ def choose_precision(victim: Victim, attack: Attack[Any], images: Tensor, labels
     """Set up the victim's search, judging by these few of the job's `samples`, and name its precision."""
     wanted, passes = attack.options.precision, attack.passes * samples
     victim.mixed_precision = victim.float32_layers = None
-    survey = _prepare_layers(victim, images[:2], samples) if passes >= _FEWEST_PASSES_TO_PREPARE else None
+    survey = _survey(victim, images[:2]) if passes >= _FEWEST_PASSES else None
+    is_light = survey is not None and survey.values * samples < _FEWEST_VALUES * len(images[:2])
+    if survey is None or is_light or not _prepare_layers(victim, survey, images[:2]):
+        survey = None
     if wanted == "bfloat16":
         if not _lower(victim, survey, images):
             raise RobcapsError("This model does not run under bfloat16 autocast. Set precision=float32.")
         return wanted
-    worthwhile = attack.passes > 1 and passes >= _FEWEST_PASSES_TO_LOWER and bfloat16_is_faster(victim.device)
-    if wanted == "auto" and worthwhile and attack.may_round and not victim.is_random:
+    worthwhile = attack.passes > 1 and passes >= _FEWEST_PASSES * len(images) and not is_light and not victim.is_random
+    if wanted == "auto" and worthwhile and attack.may_round and bfloat16_is_faster(victim.device):
         follows_gradient = "gradients" in attack.needs
         measure, agrees = (_gradient, _keeps_progress) if follows_gradient else (_scores, _keeps_scores)
         precise = measure(victim, attack, images, labels)
@@ -42,28 +44,32 @@ def choose_precision(victim: Victim, attack: Attack[Any], images: Tensor, labels
     return "float32"
 
 
-def _prepare_layers(victim: Victim, images: Tensor, samples: int) -> Survey | None:
-    """Search through `FrozenLayers` if that gives the same scores, and size the batch. Returns the survey if so."""
-    # A compiled model would be compiled again for each way of running it.
+def _survey(victim: Victim, images: Tensor) -> Survey | None:
+    """Watch one pass, and size the batch by it."""
+    # A compiled part would be compiled again for each way of running it.
     if victim.is_random or any(hasattr(module, "_orig_mod") for module in victim.model.modules()):
         return None
     twin, survey = victim.twin, Survey()
     with suppress(RuntimeError, TypeError):
         with torch.no_grad(), without_tf32(victim.device), victim.searching(), survey:
-            expected = twin(images.clone()).float()
+            scores = twin(images.clone())
+        survey.scores = scores.float()
         victim.passes["forward"] += len(images)
-        values = max(1, survey.values // len(images))
-        victim.grow_batches(_CACHED_VALUES // values)
-        if values * samples < _FEWEST_VALUES:
-            return None
-        # Channels-last is the faster layout, but a model that flattens with `view` cannot take it.
-        for channels_last in (True, False):
-            victim.float32_layers = FrozenLayers(victim.device, survey, channels_last=channels_last, lowers=False)
-            with suppress(RuntimeError):
-                if (victim.scores(images) - expected).abs().max() <= 1e-3 * expected.abs().max():
-                    return survey
-    victim.float32_layers = None
+        victim.grow_batches(_CACHED_VALUES * len(images) // max(1, survey.values))
+        return survey
     return None
+
+
+def _prepare_layers(victim: Victim, survey: Survey, images: Tensor) -> bool:
+    """Search through `FrozenLayers`, if that gives the scores that the survey saw."""
+    # Channels-last is the faster layout, but a model that flattens with `view` cannot take it.
+    for channels_last in (True, False):
+        with suppress(RuntimeError, TypeError):
+            victim.float32_layers = FrozenLayers(victim.device, survey, channels_last=channels_last, lowers=False)
+            if (victim.scores(images) - survey.scores).abs().max() <= 1e-3 * survey.scores.abs().max():
+                return True
+    victim.float32_layers = None
+    return False
 
 
 def _lower(victim: Victim, survey: Survey | None, images: Tensor) -> MixedPrecision | None:

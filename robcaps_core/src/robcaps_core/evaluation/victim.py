@@ -30,7 +30,8 @@ from robcaps_core.precision import MixedPrecision, exact, without_tf32
 
 T = TypeVar("T")
 
-_MOST_GROWTH = 8
+_MOST_GROWTH = 4
+_SIZE_STEP = 32
 _REPEATS = 8  # a coin that is tossed once for a whole batch, as for a random flip, often falls the same way twice
 
 # Takes a batch's scores, and the batch's place among all the images, to one value per image, (N,), or several, (N, M).
@@ -151,27 +152,27 @@ class Victim:
 
         M values for each image share one forward pass, and have gradients of shape (N, M, C, H, W).
         """
+        return Gradients(
+            *self._averaged(len(images), functools.partial(self._of_batch, images, objective, votes, goal))
+        )
 
-        def of_batch(batch: slice) -> Gradients:
-            inputs = images[batch].detach().requires_grad_()
-            with torch.enable_grad():
-                with _needing_gradients(only_if="requires grad"):
-                    forward = self._replayed(votes) if goal is None else None
-                    scores, followed = (
-                        forward(inputs) if forward else self._outputs(inputs, goal and goal.part(batch), votes)
-                    )
-                values = objective(followed, batch)
-                if values.dim() == 1:
-                    gradient = _gradient(values, inputs)
-                elif forward:  # a graph's backward pass reuses memory, and cannot be run twice
-                    self.graphs = None
-                    return of_batch(batch)
-                else:
-                    gradient = torch.stack([_gradient(column, inputs, again=True) for column in values.unbind(1)], 1)
-            self.passes["gradient"] += values.numel()
-            return Gradients(scores.detach(), values.detach(), gradient)
-
-        return Gradients(*self._averaged(len(images), of_batch))
+    def _of_batch(
+        self, images: Tensor, objective: BatchObjective, votes: bool, goal: Goal | None, batch: slice
+    ) -> Gradients:
+        inputs, replay = images[batch].detach().requires_grad_(), self._replayed(votes) if goal is None else None
+        with torch.enable_grad():
+            with _needing_gradients(only_if="requires grad"):
+                scores, followed = replay(inputs) if replay else self._outputs(inputs, goal and goal.part(batch), votes)
+            values = objective(followed, batch)
+            if values.dim() == 1:
+                gradient = _gradient(values, inputs)
+            elif replay:  # a graph's backward pass reuses memory, and cannot be run twice
+                self.graphs = None
+                return self._of_batch(images, objective, votes, goal, batch)
+            else:
+                gradient = torch.stack([_gradient(column, inputs, again=True) for column in values.unbind(1)], 1)
+        self.passes["gradient"] += values.numel()
+        return Gradients(scores.detach(), values.detach(), gradient)
 
     def _averaged(self, count: int, work: Callable[[slice], Sequence[Tensor]]) -> list[Tensor]:
         """What `work` gives for all the images, as the mean over the draws of a randomised model."""
@@ -209,11 +210,17 @@ class Victim:
         key = (self.twin, self.mixed_precision or self.float32_layers, votes)
         return self.graphs.setdefault(key, Replayed(functools.partial(self._outputs, goal=None, votes=votes)))
 
+    def _next_size(self, left: int) -> int:
+        """A CPU's library builds and keeps code for each batch size, so a large remainder is rounded down."""
+        if left >= self.batch_size or left <= 2 * _SIZE_STEP or self.device.type != "cpu" or self.depends_on_batch:
+            return min(left, self.batch_size)
+        return left - left % _SIZE_STEP
+
     def _in_batches(self, count: int, work: Callable[[slice], T]) -> list[T]:
         """Cover `count` images, with smaller batches from the moment that the device runs out of memory."""
         outputs, start = [], 0
         while start < count:
-            stop = min(start + self.batch_size, count)
+            stop = start + self._next_size(count - start)
             try:
                 with without_tf32(self.device):
                     outputs.append(work(slice(start, stop)))
