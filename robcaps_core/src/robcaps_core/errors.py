@@ -36,6 +36,11 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
 
 
+def reason_of(error: BaseException) -> str:
+    """Our own message whole, or another's in brief."""
+    return str(error) if isinstance(error, RobcapsError) else first_line(error)
+
+
 def users_line(error: BaseException) -> str:
     """The last line of a `file.py:factory` that an exception passed through: ` at FILE, line N`, or nothing."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):

@@ -14,6 +14,7 @@ from robcaps_core.errors import RobcapsError
 from robcaps_core.evaluation import api
 from robcaps_core.evaluation.flags import attack_flags, model_flags
 from robcaps_core.evaluation.job import Job
+from robcaps_core.evaluation.plan import check_attack_is_named, checked_request, read_attack
 from robcaps_core.evaluation.provenance import describe_attack, describe_data, describe_defences, describe_model
 from robcaps_core.evaluation.victim import under_attack
 from robcaps_core.exporting import rounding
@@ -45,14 +46,14 @@ def export(
     `early_stop` is off unless it is asked for.
     """
     started = time.perf_counter()
-    api.check_attack_is_named(attack, options, eps, targets)
+    check_attack_is_named(attack, options, eps, targets)
     if (model is None) != (attack is None):
         raise RobcapsError("Adversarial examples need both a model and an attack. A data set alone needs neither.")
     split = as_split(data, "test", data_dir)
     if model is None or attack is None:
         return _export_set(ExportPlan(split, out, None, None, samples, parse_seed(seed)))
-    split, seed, batch_size = api.checked_request(model, split, seed, batch_size)
-    name, attacker, targets = api.read_attack(api.at_full_strength(attack), options, targets, split, model)
+    split, seed, batch_size = checked_request(model, split, seed, batch_size)
+    name, attacker, targets = read_attack(api.at_full_strength(attack), options, targets, split, model)
     plan = ExportPlan(split, out, attacker, eps, samples, seed)
     budgets = [plan.budget] if plan.budget < math.inf else []
 

@@ -1,6 +1,9 @@
 """The data set contract."""
 
+import functools
+import hashlib
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +15,8 @@ from torch import Tensor
 
 from robcaps_core.fingerprints import tensor_hash
 from robcaps_core.options import Choice
+
+_MOST_VALUES_SAMPLED = 2**24
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,21 @@ class Split:
         chosen = torch.arange(len(self)) if indices is None else indices
         columns = [column[chosen] for column in (self.labels, self.groups) if column is not None]
         return tensor_hash(itertools.chain(map(self.stored, chosen.split(256)), columns))
+
+    def image_hashes(self, indices: Tensor) -> list[int]:
+        """A hash of each chosen image at 8 bits. It has six bytes, so that any JSON reader holds it exactly."""
+        hashes = []
+        for chunk in indices.split(256):
+            stored = self.stored(chunk).cpu()
+            levels = stored if stored.dtype == torch.uint8 else (stored.float() * 255).round().byte()
+            hashes += [int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:6]) for image in levels.numpy()]
+        return hashes
+
+    @functools.cached_property
+    def sampled_hashes(self) -> list[int]:
+        """Those of a seeded draw. Each call of the API makes its own `Split`, so an edit of the images is seen."""
+        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
+        return self.image_hashes(order[: max(256, _MOST_VALUES_SAMPLED // math.prod(self.shape))])
 
     def tensors(self) -> tuple[Tensor, Tensor]:
         """The whole split, as float32 images in [0, 1] and int64 labels."""

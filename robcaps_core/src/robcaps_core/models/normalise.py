@@ -50,3 +50,7 @@ class Normalise(nn.Module):
                 f"and the images have {images.shape[1]} channels. Give one value, or one for each channel."
             )
         return images if self.is_identity else (images - self.mean) / self.std
+
+
+def normaliser_of(model: nn.Module) -> Normalise | None:
+    return next((module for module in model.modules() if isinstance(module, Normalise)), None)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 
 import pluggy
 
-from robcaps_core.errors import PluginError, RobcapsError, UnknownNameError, first_line
+from robcaps_core.errors import PluginError, UnknownNameError, reason_of
 from robcaps_core.options import Choice
 from robcaps_core.plugins import builtin, declaration
 from robcaps_core.plugins.declaration import API_VERSION, Plugin
@@ -50,7 +50,7 @@ class Registry:
                 if builtin.__name__ in self._packages(plugin):
                     raise PluginError(f"Its {plugin.kind} {plugin.name!r} also comes from robcaps_core. Rename it.")
         except (Exception, SystemExit) as error:
-            self.broken[package] = str(error) if isinstance(error, PluginError) else first_line(error)
+            self.broken[package] = reason_of(error)
         else:
             self.broken.pop(package, None)
             for plugin in self._declaring:
@@ -102,8 +102,7 @@ class Registry:
                 raise
             if (what := f"{plugin.kind} {plugin.name!r}") not in self._excused:
                 self._excused.add(what)
-                reason = str(error) if isinstance(error, RobcapsError) else first_line(error)
-                listener().note(f"Going on without the {what}: {reason}")
+                listener().note(f"Going on without the {what}: {reason_of(error)}")
 
     def _packages(self, plugin: Plugin) -> list[str]:
         return list(self._providers.get((plugin.kind, plugin.name.lower()), ()))

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from robcaps_data_affine.warping import linear_maps, pixel_centres
+from robcaps_core.training.warping import linear_maps
+from robcaps_data_affine.warping import pixel_centres
 
 DEGREES = 20
 ZOOM = 0.2

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from robcaps_core.training.warping import linear_maps as linear_maps
 from robcaps_core.training.warping import move
 
 _IMAGES_AT_ONCE = 1024

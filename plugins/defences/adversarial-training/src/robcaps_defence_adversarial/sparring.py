@@ -12,8 +12,8 @@ from robcaps_core import GradientAttack, Model, TrainingStep, Trial
 from robcaps_core.devices import seeded
 from robcaps_core.evaluation.borrowing import borrowed
 from robcaps_core.evaluation.search_precision import CHECKED_IMAGES
-from robcaps_core.evaluation.trial import Probe, Samples
-from robcaps_core.evaluation.victim import BatchObjective, Victim
+from robcaps_core.evaluation.trial import Samples
+from robcaps_core.evaluation.victim import Victim
 
 
 class Opponent(Victim):
@@ -48,11 +48,6 @@ class Practice(Trial):
 
     def offer(self, rows: Tensor, candidates: Tensor, looks_fooled: Tensor) -> Tensor:
         return torch.zeros_like(looks_fooled)
-
-    def follow(self, rows: Tensor, candidates: Tensor, objective: BatchObjective, *, votes: bool = False) -> Probe:
-        self._count_pass()
-        scores, values, gradient = self._victim.gradients(candidates, objective, votes=votes)
-        return Probe(values, gradient.nan_to_num(0.0, 0.0, 0.0), self.reaches_goal(rows, scores), scores)
 
     def examples(self) -> Tensor:
         """Where the attack ends, or a success that it had verified on the way, as between restarts."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robcaps_capsules.recipes import deepcaps_paper
 from robcaps_cnn import DeepCapsCnnOptions
 from robcaps_cnn.chain import Chain
 from robcaps_cnn.layers import Layers, Readout, convolution
@@ -68,16 +69,5 @@ def _recipes(task: TrainingTask) -> dict[str, Recipe]:
         "quick": Recipe(epochs=task.epochs_for(3_500), batch_size=16, learning_rate=5e-4),
         "fast": fast_recipe(task, 250_000),
         # RobCaps trains all its networks alike, so this is DeepCaps' first phase.
-        "paper": Recipe(
-            epochs=100,
-            batch_size=256,
-            schedule="steps",
-            decay=0.5,
-            decay_every=10,
-            zoom=0.1,
-            rotation=0.1,
-            mixed_precision=False,
-            keep="best",
-            **task.augmentation(),
-        ),
+        "paper": deepcaps_paper(task, hard_phase=0.0),
     }

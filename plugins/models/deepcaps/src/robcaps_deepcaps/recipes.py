@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from robcaps_capsules.recipes import deepcaps_paper
 from robcaps_core import Recipe, TrainingTask
 
 
@@ -23,17 +24,5 @@ def recipes(task: TrainingTask, sides: tuple[int, int]) -> dict[str, Recipe]:
             weight_decay=0.03,
             **task.augmentation() | variety,
         ),
-        "paper": Recipe(
-            epochs=100,
-            hard_phase=1,
-            batch_size=256,
-            schedule="steps",
-            decay=0.5,
-            decay_every=10,
-            zoom=0.1,
-            rotation=0.1,
-            mixed_precision=False,
-            keep="best",
-            **task.augmentation(),
-        ),
+        "paper": deepcaps_paper(task, hard_phase=1),
     }

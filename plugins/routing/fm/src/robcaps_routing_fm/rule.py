@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from robcaps_capsules.dtypes import widened
-from robcaps_core import Capsules, Options, RobcapsError, Routing, RoutingLayer
+from robcaps_capsules.matrices import pose_side
+from robcaps_core import Capsules, Options, Routing, RoutingLayer
 from robcaps_routing_fm.pairwise import pairwise_agreement, unit_votes
 
 
@@ -19,12 +20,7 @@ class FmAgreement(Routing):
 
     def __init__(self, layer: RoutingLayer, options: Options) -> None:
         super().__init__(layer, options)
-        self.side = math.isqrt(layer.child_size)
-        if not self.side**2 == layer.child_size == layer.parent_size:
-            raise RobcapsError(
-                f"fm needs square pose matrices of one size, and this model routes {layer.child_size} values to "
-                f"{layer.parent_size}. Use it with fmcaps, or choose another routing."
-            )
+        self.side = pose_side(layer, "fm", "fmcaps")
         deviation = math.sqrt(1 / (self.side * layer.children * layer.parents))
         self.weight = nn.Parameter(torch.randn(layer.children, self.side, self.side * layer.parents) * deviation)
         self.norm = nn.BatchNorm1d(layer.parent_size)

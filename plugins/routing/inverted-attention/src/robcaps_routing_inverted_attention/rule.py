@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from robcaps_capsules import blocks
 from robcaps_capsules.dtypes import widened, working_dtype
+from robcaps_capsules.matrices import pose_side
 from robcaps_capsules.votes import agreement_with, scaled_votes, summed_votes, weighted_votes
-from robcaps_core import Capsules, RobcapsError, Routing, RoutingLayer
+from robcaps_core import Capsules, Routing, RoutingLayer
 from robcaps_routing_inverted_attention import InvertedAttentionOptions
 from robcaps_routing_inverted_attention.attention import attending_rows, row_couplings
 
@@ -22,12 +23,7 @@ class InvertedAttention(Routing):
 
     def __init__(self, layer: RoutingLayer, options: InvertedAttentionOptions) -> None:
         super().__init__(layer, options)
-        self.side = math.isqrt(layer.child_size)
-        if not self.side**2 == layer.child_size == layer.parent_size:
-            raise RobcapsError(
-                f"inverted-attention needs square pose matrices of one size, and this model routes {layer.child_size} "
-                f"values to {layer.parent_size}. Use it with yaocaps, or choose another routing."
-            )
+        self.side = pose_side(layer, "inverted-attention", "yaocaps")
         deviation = math.sqrt(layer.parents / (self.side * layer.children))
         self.weight = nn.Parameter(torch.randn(layer.parents, self.side, self.side * layer.children) * deviation)
         self.norm = nn.LayerNorm(layer.parent_size)

@@ -2,18 +2,16 @@
 
 import json
 import math
-import pickle
-import random
 from typing import Any
 from unittest import mock
 
-import numpy
 import torch
 from torch import Tensor, nn
 
 import robcaps_core as robcaps
 from robcaps.plugin_kit.contracts.check import Rules, option_names, refusal, require, shortened
 from robcaps_core import Attack, Choice, Found, Result
+from robcaps_core.devices import generator_states
 from robcaps_core.evaluation.request import make_attack
 
 CHECKS = Rules()
@@ -188,10 +186,6 @@ def aims_at_a_target_or_refuses(choice: Choice) -> str | None:
     return None
 
 
-def _global_generators() -> object:
-    return torch.get_rng_state().numpy().tobytes(), pickle.dumps(numpy.random.get_state()), random.getstate()
-
-
 @CHECKS.rule("Allow for batches of any size.")
 def keeps_samples_independent(choice: Choice) -> None:
     model, images, labels = _problem(8)
@@ -200,8 +194,8 @@ def keeps_samples_independent(choice: Choice) -> None:
     run = kind.run
 
     def watched(attack: Attack[Any], trial: robcaps.Trial) -> Tensor:
-        before, candidates = _global_generators(), run(attack, trial)
-        drew.append(_global_generators() != before)
+        before, candidates = generator_states(images.device), run(attack, trial)
+        drew.append(generator_states(images.device) != before)
         return candidates
 
     with mock.patch.object(kind, "run", watched):
