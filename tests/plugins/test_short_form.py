@@ -186,3 +186,38 @@ def test_the_manuals_script(monkeypatch):
     weak, strong = script.result.points
     assert script.result.clean_accuracy > weak.robust_accuracy > strong.robust_accuracy
     assert strong.metrics["ones-survive"]["value"] < weak.metrics["ones-survive"]["value"]
+
+
+def test_a_model_function_that_loads_its_weights_is_not_trained():
+    trained, images, labels = linear_problem()
+
+    @robcaps.register("model")
+    def pretrained():
+        module = nn.Sequential(nn.Flatten(), nn.Linear(48, 2))
+        module.load_state_dict(trained.state_dict())
+        return module
+
+    assert torch.equal(robcaps.load_model("pretrained", (images, labels))(images), trained(images))
+
+
+def test_a_model_that_reads_its_tensors_as_it_is_built_takes_photographs():
+    @robcaps.register("model")
+    def like_regnet(classes):
+        (width,) = torch.tensor([4]).tolist()
+        return nn.Sequential(nn.AdaptiveAvgPool2d(width), nn.Flatten(), nn.Linear(3 * width**2, classes))
+
+    assert robcaps.build_model("like-regnet", shape=(3, 224, 224), classes=5)(torch.rand(2, 3, 224, 224)).shape == (
+        2,
+        5,
+    )
+    (recipes,) = (check for check in contract_checks("model", "like-regnet") if "recipes" in str(check))
+    assert recipes() is None
+
+
+def test_a_data_set_that_only_tests_keeps_the_contract():
+    @robcaps.register("dataset")
+    def only_tests():
+        """No training split."""
+        return torch.full((8, 1, 5, 5), 0.5), torch.arange(8) % 2
+
+    assert sum("only a test set" in (check() or "") for check in contract_checks("dataset", "only-tests")) == 2

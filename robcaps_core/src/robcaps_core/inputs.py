@@ -27,13 +27,23 @@ def checked_images(given: object) -> Tensor:
     return images.clamp(0, 1) if low < 0 or high > 1 else images
 
 
+def is_black(images: Tensor) -> bool:
+    """Whether some pixel is lit, and none is above one grey level."""
+    return 0 < float(images.max()) <= (1 if images.dtype == torch.uint8 else 1.01 / 255)
+
+
 def check_not_black(images: Tensor) -> None:
-    """Refuse images that were scaled down twice: they are in range, and every budget would dwarf them."""
-    is_bytes = images.dtype == torch.uint8
-    one_level = 1 if is_bytes else 1.01 / 255
-    if 0 < float(images[:_GLANCED_AT].max()) <= one_level and float(images.max()) <= one_level:
-        fix = "In uint8, white is 255: pass `images.float()`." if is_bytes else "Do not divide them by 255 twice."
-        raise RobcapsError(f"These images are black: no pixel is above one grey level. {fix}")
+    """Refuse 8-bit images that were scaled down twice. Images that are merely faint do not lie on their grid."""
+    if not (is_black(images[:_GLANCED_AT]) and is_black(images)):
+        return
+    if images.dtype == torch.uint8:
+        fix = "In uint8, white is 255: pass `images.float()`, or `images / 255` if they are meant to be this dark."
+    else:
+        levels = images[:_GLANCED_AT].double() * 255**2
+        if (levels - levels.round()).abs().max() > 1e-3 or len(levels.unique()) <= 2:
+            return
+        fix = "Do not divide them by 255 twice."
+    raise RobcapsError(f"These images are black: no pixel is above one grey level. {fix}")
 
 
 def _check_layout(shape: tuple[int, ...]) -> None:
@@ -42,7 +52,8 @@ def _check_layout(shape: tuple[int, ...]) -> None:
     if len(shape) != 4:
         raise RobcapsError(f"Images must have shape (N, C, H, W), not {shape}. Add missing axes with `unsqueeze`.")
     _, channels, height, width = shape
-    if (width in (1, 3) and channels not in (1, 3) and height > 1) or width == 4 < min(channels, height):
+    is_tiny_colour = width == 3 and channels in (2, 4) and height <= 4
+    if height > 1 and ((width in (1, 3) and channels > 4) or width == 4 < min(channels, height) or is_tiny_colour):
         raise RobcapsError(
             f"Images of shape {shape} have their channels last. Pass `images.permute(0, 3, 1, 2)`, "
             "or in NumPy `images.transpose(0, 3, 1, 2)`."

@@ -6,7 +6,7 @@ from collections import Counter
 from robcaps_core.errors import RobcapsError
 from robcaps_core.evaluation.job import Job
 from robcaps_core.interfaces.model import REJECTED
-from robcaps_core.models.card import class_order_fix
+from robcaps_core.models.advice import class_order_fix
 
 
 def is_clear_gain(won: int, lost: int) -> bool:
@@ -14,11 +14,21 @@ def is_clear_gain(won: int, lost: int) -> bool:
     return won > 0 and won - lost >= 3 * math.sqrt(won + lost)
 
 
+def _names_agree(job: Job) -> bool:
+    """Then the numbering is right, however the model errs: the images may be adversarial."""
+    card = job.victim.model.card
+    return bool(card and card.class_names and card.class_names == job.split.class_names)
+
+
 def check_classes_match(job: Job) -> None:
     """Refuse a few named classes, numbered among themselves, for a model that knows many more."""
     names, classes = job.split.class_names, job.victim.classes
+    if all(name.isdecimal() for name in names) or classes < 2 * len(names) or _names_agree(job):
+        return
     strays = int((job.prediction >= len(names)).sum())
-    if names and not all(name.isdecimal() for name in names) and 2 * strays > len(job):
+    # A weak model with spare outputs is still right now and then in most classes.
+    recognised = len(job.labels[job.prediction == job.labels].unique())
+    if 2 * strays > len(job) and 2 * recognised <= len(job.labels.unique()):
         raise RobcapsError(
             f"The model scores {classes:,} classes, the data names {len(names):,}, and {strays:,} of {len(job):,} "
             f"predictions are none of those. {class_order_fix(job.split)}"
@@ -39,7 +49,7 @@ def class_order_flags(job: Job) -> list[str]:
     won = sum(pairs[pair] - 1 for pair in moved.items())
     lost = sum(count for (label, prediction), count in pairs.items() if label == prediction != matched.get(label))
     accuracy = sum(pairs[pair] for pair in matched.items()) / len(job)
-    if len(moved) < 2 or accuracy <= 0.5 or not is_clear_gain(won, lost):
+    if len(moved) < 2 or accuracy <= 0.5 or not is_clear_gain(won, lost) or _names_agree(job):
         return []
     names, (label, prediction) = job.split.class_names, next(iter(moved.items()))
     is_whole = sorted(matched.values()) == list(range(len(names)))

@@ -9,7 +9,8 @@ from torch import Tensor
 from robcaps_core.errors import RobcapsError
 from robcaps_core.evaluation.job import Job
 from robcaps_core.evaluation.labels_fit import is_clear_gain
-from robcaps_core.models.normalise import Normalise
+from robcaps_core.inputs import is_black
+from robcaps_core.models.normalise import Normalise, normaliser_of
 from robcaps_core.models.wrapper import Wrapper
 
 Change = Callable[[Tensor], Tensor]
@@ -17,6 +18,7 @@ Change = Callable[[Tensor], Tensor]
 _HARMLESS_ERROR_RATE = 0.1
 _MOST_ERRORS_TRIED = 48
 _IMAGES_MEASURED = 32
+_REFUSALS = (RobcapsError, RuntimeError, ValueError, TypeError, AssertionError, IndexError)  # of a form not its own
 _IMAGENET_CLASSES = 1000
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -38,12 +40,25 @@ def _stated_normalisation(job: Job) -> list[str]:
     stated = _IMAGENET if is_torchvision else getattr(model.module, "pretrained_cfg", None)
     if not isinstance(stated, dict) or not stated.keys() >= {"mean", "std"}:
         return []
-    if Normalise(stated["mean"], stated["std"]).is_identity:
+    if (normalise := Normalise(stated["mean"], stated["std"])).is_identity or _does_worse(job, normalise):
         return []
     return [
         "input-form: this network's published weights expect normalised images, and it was given raw ones. "
         + _advice(stated["mean"], stated["std"])
     ]
+
+
+def _does_worse(job: Job, normalise: Normalise) -> bool:
+    """The network may hold its user's own weights, trained on raw images."""
+    is_right = job.prediction[:_IMAGES_MEASURED] == job.labels[:_IMAGES_MEASURED]
+    if not is_clear_gain(int(is_right.sum()), 0):
+        return False
+    with suppress(*_REFUSALS):
+        kept, won = (
+            _hits(job, part.nonzero()[:, 0], normalise.to(job.victim.device)) for part in (is_right, ~is_right)
+        )
+        return is_clear_gain(int(is_right.sum()) - kept, won)
+    return True
 
 
 def _better_form(job: Job) -> list[str]:
@@ -57,8 +72,7 @@ def _better_form(job: Job) -> list[str]:
         return []
     found = []
     for advice, change in _forms(job):
-        # A model may well refuse a form that is not its own.
-        with suppress(RobcapsError, RuntimeError, ValueError, AssertionError):
+        with suppress(*_REFUSALS):
             if is_clear_gain(won := _hits(job, wrong, change), 0):
                 lost = len(right) - _hits(job, right, change)
                 found += [(len(right) + won - lost, advice)] if is_clear_gain(won, lost) else []
@@ -67,7 +81,7 @@ def _better_form(job: Job) -> list[str]:
     hits, advice = max(found, key=lambda item: item[0])
     return [
         f"input-form: with its pixels in another form, the model gets {hits} of {int(tried.sum())} images right, and "
-        f"not {len(right)}, so it may have been trained on that. {advice}"
+        f"not {len(right)}. Unless they were altered on purpose, it may have been trained on that form. {advice}"
     ]
 
 
@@ -75,10 +89,12 @@ def _forms(job: Job) -> Iterator[tuple[str, Change]]:
     if job.split.shape[2] in (1, 3):
         advice = "The channels seem to be last: pass `images.permute(0, 3, 1, 2)`."
         yield advice, lambda images: images.permute(0, 3, 1, 2).contiguous()
-    layer = next((module for module in job.victim.model.modules() if isinstance(module, Normalise)), None)
+    if is_black(measured := job.split.batch(job.indices[:_IMAGES_MEASURED])[0]):
+        yield "They seem to have been divided by 255 twice: pass `images * 255`.", lambda images: images * 255
+    layer = normaliser_of(job.victim.model)
     if layer is None:
         return
-    spread, centre = torch.std_mean(job.split.batch(job.indices[:_IMAGES_MEASURED])[0], (0, 2, 3))
+    spread, centre = torch.std_mean(measured, (0, 2, 3))
     own = tuple(centre.tolist()), tuple(spread.clamp_min(1e-3).tolist())
     for mean, std in (((0.0,), (1.0,)), own, ((0.5,), (0.5,)), ((0.0,), (1 / 255,))):
         if (mean, std) != layer.statistics:

@@ -1,7 +1,9 @@
 """From a name to an untrained model."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +16,7 @@ from robcaps_core.interfaces.defence import Defence
 from robcaps_core.interfaces.model import Model, ModelSpec
 from robcaps_core.models.card import ModelCard
 from robcaps_core.models.factories import factory_plugin, names_a_file
-from robcaps_core.models.normalise import Normalise, Statistics, read_statistics
+from robcaps_core.models.normalise import Statistics, normaliser_of, read_statistics
 from robcaps_core.options import Choice, parse_count, parse_seed
 from robcaps_core.plugins.declaration import Plugin
 from robcaps_core.plugins.registry import registry
@@ -71,7 +73,8 @@ def build_from_card(card: ModelCard, plugin: Plugin) -> Model:
     spec = ModelSpec(card.shape, card.classes, card.routing, card.mean, card.std)
     build, options = plugin.load(), plugin.configure(card.options)
     if not names_a_file(plugin.name) and max(3, card.shape[0]) * math.prod(card.shape[1:]) * card.classes > 3 * 2**16:
-        with torch.device("meta"):
+        # A network that reads its tensors as it is built, as RegNet does, cannot be sized in advance.
+        with torch.device("meta"), suppress(RuntimeError, TypeError), warnings.catch_warnings(action="ignore"):
             _check_size(build(spec, options), card)
     with torch.inference_mode(False):
         model = build(spec, options)
@@ -79,7 +82,7 @@ def build_from_card(card: ModelCard, plugin: Plugin) -> Model:
         raise PluginError(
             f"The model {plugin.name!r} must be a `robcaps.Model`. `robcaps.wrap` makes one of any module."
         )
-    if (card.mean or card.std) and not any(isinstance(module, Normalise) for module in model.modules()):
+    if (card.mean or card.std) and normaliser_of(model) is None:
         raise RobcapsError(f"{plugin.name} does its own normalisation, and takes no mean or std.")
     model.card = card
     return model

@@ -1,7 +1,6 @@
 """What a model is and how it was trained. It is stored with the weights."""
 
 import math
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,18 +8,13 @@ from typing import Any
 from robcaps_core.errors import RobcapsError
 from robcaps_core.interfaces.dataset import Split
 from robcaps_core.models import seen
+from robcaps_core.models.advice import class_difference, class_order_fix, setting_fix
 from robcaps_core.options import Choice
 
 # A smaller share is taken for stray duplicates, and is only flagged.
 _MOST_SEEN = 0.2
 _MOST_CLASSES = 100_000
 _MOST_IMAGE_VALUES = 2**26
-_MOST_NAMES_SHOWN = 50
-
-LIST_THE_CLASSES = (
-    "For an ImageNet model add --set dataset.classes=imagenet; for another, give that option a file of its classes "
-    "in order, one to a line."
-)
 
 
 @dataclass(frozen=True)
@@ -54,6 +48,8 @@ class ModelCard:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ModelCard":
+        if stored["training"]:  # the first checkpoints kept no hashes of their images
+            stored = stored | {"training": {"seen": [], **stored["training"]}}
         _check_types(stored)
         values: dict[str, Any] = {key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()}
         values["routing"] = stored["routing"] and Choice.from_dict(stored["routing"])
@@ -75,7 +71,7 @@ class ModelCard:
         hint = f" These weights were trained on {trained_on}." if trained_on else ""
         if split.shape != self.shape:
             channels, height, width = self.shape
-            fix = _setting(split, size=f"{height},{width}", channels=str(channels))
+            fix = setting_fix(split, size=f"{height},{width}", channels=str(channels))
             raise RobcapsError(
                 f"{self.name} was built for images of {_sides(self.shape)}, and {data} has {_sides(split.shape)}."
                 f"{hint} {fix or 'Use data of that shape.'}"
@@ -83,7 +79,7 @@ class ModelCard:
         if self.class_names and split.class_names and self.class_names != split.class_names:
             fits = set(split.class_names) <= set(self.class_names)
             fix = class_order_fix(split, self.class_names) if fits else "Use data with the model's classes."
-            raise RobcapsError(f"{_class_difference(self.class_names, split.class_names, data)}{hint} {fix}")
+            raise RobcapsError(f"{class_difference(self.class_names, split.class_names, data)}{hint} {fix}")
         origin = split.dataset.test_is_training_data_of if split.dataset else ""
         if self.training and origin and self.training["source"] == origin:
             raise RobcapsError(
@@ -115,22 +111,6 @@ class ModelCard:
         return is_own and seen.share_seen(test, seen.remember(train)) > _MOST_SEEN
 
 
-def class_order_fix(split: Split, names: Sequence[str] = ()) -> str:
-    """How to number the split's classes as a model does, whose `names` may be known."""
-    if names and len(names) <= _MOST_NAMES_SHOWN and not any("," in name for name in names):
-        return _setting(split, classes=",".join(names)) or f"Number the labels in the order {', '.join(names)}."
-    if _setting(split, classes=""):
-        return LIST_THE_CLASSES
-    return "Number the labels as the model numbers its classes."
-
-
-def _setting(split: Split, **options: str) -> str:
-    """Advice to set these options, if the split's data set has them."""
-    if split.dataset is None or not options.keys() <= split.dataset.choice.options.keys():
-        return ""
-    return f"Add {' '.join(f'--set dataset.{name}={shlex.quote(value)}' for name, value in options.items())} to fit."
-
-
 def _sides(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape))
 
@@ -154,11 +134,3 @@ def _check_types(stored: dict[str, Any]) -> None:
     }
     if faulty := [what for what, holds in is_sound.items() if not holds]:
         raise ValueError(f"its card has a faulty {faulty[0]}")
-
-
-def _class_difference(ours: tuple[str, ...], theirs: tuple[str, ...], data: str) -> str:
-    if len(ours) != len(theirs):
-        return f"The model has {len(ours)} classes, and {data} has {len(theirs)}."
-    label = next(label for label, (our, their) in enumerate(zip(ours, theirs, strict=True)) if our != their)
-    order = " The classes are the same, in another order." if sorted(ours) == sorted(theirs) else ""
-    return f"Class {label} is {ours[label]!r} to the model and {theirs[label]!r} in {data}.{order}"

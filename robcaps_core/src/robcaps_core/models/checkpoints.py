@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from robcaps_core import storage
 from robcaps_core.errors import RobcapsError, first_line
 from robcaps_core.interfaces.model import Model
-from robcaps_core.models.card import LIST_THE_CLASSES, ModelCard
+from robcaps_core.models.advice import LIST_THE_CLASSES
+from robcaps_core.models.card import ModelCard
 
 FORMAT = 1
 _METADATA_KEY = "robcaps"

@@ -12,8 +12,8 @@ from robcaps_core.interfaces.model import Model
 from robcaps_core.models import building
 from robcaps_core.models.card import ModelCard
 from robcaps_core.models.checkpoints import load_weights, read_weights
-from robcaps_core.models.factories import names_a_file
-from robcaps_core.models.normalise import Normalise, Statistics, read_statistics
+from robcaps_core.models.factories import FactoryOptions, names_a_file
+from robcaps_core.models.normalise import Statistics, normaliser_of, read_statistics
 from robcaps_core.models.wrapper import Wrapper
 from robcaps_core.options import Choice
 from robcaps_core.plugins.registry import registry
@@ -66,7 +66,8 @@ def load_model(
         why = "These weights do not say what they are for" if weights else "Without weights a model is trained"
         raise RobcapsError(f"{why}, so name both the model and the data set.")
     architecture: dict[str, Any] = {"routing": routing, "mean": mean, "std": std}
-    if weights is not None or names_a_file(choice.name):
+    # A factory, in a file or registered, may have loaded weights itself.
+    if weights is not None or issubclass(building.model_plugin(choice.name).options, FactoryOptions):
         test = as_split(dataset, "test", data_dir)
         sizes: dict[str, Any] = {"shape": test.shape, "classes": class_count(test)}
         model = building.build_model(choice, **sizes, **architecture, seed=0)
@@ -114,7 +115,7 @@ def _with_wrappers(
 
 
 def _note_normalisation(model: Model, weights: PathLike, *, given: bool) -> None:
-    layer = next((module for module in model.modules() if isinstance(module, Normalise)), None)
+    layer = normaliser_of(model)
     if layer is not None and not given:
         mean, std = (",".join(f"{value:.4g}" for value in values) for values in layer.statistics)
         listener().note(f"{weights} does not say how it normalises. Using mean {mean} and std {std}.")

@@ -3,7 +3,7 @@
 import torch
 
 import robcaps_core as robcaps
-from robcaps.plugin_kit.contracts.check import Rules, require
+from robcaps.plugin_kit.contracts.check import Rules, refusal, require
 from robcaps_core import Choice, Split
 from robcaps_core.datasets import SPLITS, as_split, class_count, open_dataset
 from robcaps_core.devices import seeded
@@ -21,10 +21,18 @@ def _spread(split: Split) -> torch.Tensor:
     return torch.arange(0, len(split), max(1, len(split) // _COMPARED))
 
 
+def _only_tests(choice: Choice) -> str | None:
+    """Its reason for having no training split."""
+    return refusal(lambda: robcaps.load_dataset(choice, "train"))
+
+
 @CHECKS.rule(_READ, [(name,) for name in SPLITS])
-def gives_images_and_labels(choice: Choice, name: str) -> None:
+def gives_images_and_labels(choice: Choice, name: str) -> str | None:
+    if name == "train" and (reason := _only_tests(choice)):
+        return reason
     split = as_split(choice, name)
     split.batch(_spread(split))
+    return None
 
 
 @CHECKS.rule(_READ)
@@ -38,7 +46,9 @@ def is_the_same_each_time(choice: Choice) -> None:
 
 
 @CHECKS.rule(_READ)
-def has_splits_that_match_and_do_not_overlap(choice: Choice) -> None:
+def has_splits_that_match_and_do_not_overlap(choice: Choice) -> str | None:
+    if reason := _only_tests(choice):
+        return reason
     train, test = (robcaps.load_dataset(choice, name) for name in SPLITS)
     require(
         (train.shape, train.class_names, class_count(train)) == (test.shape, test.class_names, class_count(test)),
@@ -46,6 +56,7 @@ def has_splits_that_match_and_do_not_overlap(choice: Choice) -> None:
     )
     share = seen.share_seen(test, seen.remember(train))
     require(share <= 0.2, f"About {share:.0%} of the test images are training images. Divide them by `split`.")
+    return None
 
 
 @CHECKS.rule("`budgets` maps a threat model's name to numbers on the scale [0, 1], and `samples` is a count.")

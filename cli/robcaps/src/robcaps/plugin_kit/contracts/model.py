@@ -86,10 +86,9 @@ def runs_on_tiny_images_or_refuses(choice: Choice) -> None:
 
 @CHECKS.rule("Return a mapping of names to valid `robcaps.Recipe`s from `recipes`, or leave that method out.")
 def has_recipes_that_suit_the_data(choice: Choice) -> None:
-    with torch.device("meta"):
-        shapes = [shape for shape, _ in _TASKS] + [(3, 224, 224)]
-        tried = ((shape, built(choice, shape=shape, classes=10)) for shape in shapes)
-        shape, model = next(((shape, model) for shape, model in tried if not isinstance(model, str)), (shapes[0], None))
+    shapes = [shape for shape, _ in _TASKS] + [(3, 224, 224)]
+    tried = ((shape, built(choice, shape=shape, classes=10)) for shape in shapes)
+    shape, model = next(((shape, model) for shape, model in tried if not isinstance(model, str)), (shapes[0], None))
     require(model is not None, f"It refuses every shape that is checked. Accept one of {shapes}.")
     assert model is not None
     for on_gpu in (False, True):
