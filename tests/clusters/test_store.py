@@ -6,6 +6,7 @@ import importlib
 import itertools
 import math
 import os
+import sys
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -272,3 +273,37 @@ def test_a_budget_error_among_attacks_names_the_attack():
     refused = robcaps_("run --model lenet --attack one-pixel --attack pgd --eps 3")
     assert refused.exit_code == 2
     assert "For pgd:" in in_one_line(refused.stderr)
+
+
+def test_the_key_tells_apart_tables_that_differ_only_in_their_keys():
+    model, data = problem()
+    keys = set()
+    for merged in ({0: 1}, {2: 1}):
+        model.merged_classes = merged
+        keys.add(evaluation_key(model, data))
+    assert len(keys) == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "helper"),
+    [
+        ("from own_parts.ops import same", "own_parts/ops.py"),
+        ("import math, own_ops; same = own_ops.same", "own_ops.py"),
+    ],
+)
+@pytest.mark.parametrize("is_forgotten", [False, True])
+def test_an_edit_that_moves_only_gradients_changes_the_key(line, helper, is_forgotten, tmp_path):
+    (tmp_path / "own_parts").mkdir()
+    (tmp_path / "net.py").write_text(
+        f"{line}\nfrom torch import nn\n"
+        "class Net(nn.Linear):\n    def forward(self, images): return super().forward(same(images).flatten(1))\n"
+        "def make(): return Net(4, 2)\n"
+    )
+    sizes, data, keys = {"shape": (1, 2, 2), "classes": 2, "seed": 0}, (torch.rand(2, 1, 2, 2), torch.arange(2)), []
+    for body in ("images", "images", "images.detach() + 0 * images"):
+        (tmp_path / helper).write_text(f"def same(images): return {body}\n")
+        model = robcaps.build_model(f"{tmp_path / 'net.py'}:make", **sizes)
+        if is_forgotten:
+            sys.modules.pop(helper.partition("/")[0].removesuffix(".py"))
+        keys.append(evaluation_key(model, data, "fgsm", eps=0.1))
+    assert keys[0] == keys[1] != keys[2]

@@ -126,3 +126,21 @@ def test_bad_input_gets_one_line_and_writes_nothing(tmp_path, monkeypatch, files
     done = robcaps_("report", *sources)
     assert (done.exit_code, message in in_one_line(done.stderr)) == (2, True), done.stderr
     assert {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.is_file()} == set(files)
+
+
+def test_a_page_that_is_not_ours_is_kept(tmp_path):
+    robcaps.save_results([made([0.1] * 12, examples=[])], tmp_path / "results.json")
+    (tmp_path / "report.html").write_text("mine")
+    assert [robcaps_("report", tmp_path).exit_code for _ in range(2)] == [0, 0]
+    assert {file.name for file in tmp_path.glob("*.html")} == {"report.html", "report-earlier-1.html"}
+    assert (tmp_path / "report-earlier-1.html").read_text() == "mine"
+
+
+def test_a_study_named_by_its_manifest_says_what_it_leaves_out(tmp_path, caplog):
+    exhibits = {kind: [] for kind in ("table", "plot", "claim", "published")}
+    manifest = {"format": 1, "title": "Mine", "notes": [], "cells": [], "exhibits": exhibits}
+    (tmp_path / "study.json").write_text(json.dumps(manifest))
+    (tmp_path / "results.json").touch()
+    with caplog.at_level("INFO"):
+        assert read_sources([tmp_path / "study.json"]).title == "Mine"
+    assert "results.json is no part of the study" in caplog.text

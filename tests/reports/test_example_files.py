@@ -1,4 +1,5 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -46,9 +47,24 @@ def test_damaged_images_cost_only_the_pictures(tmp_path, caplog, content):
 
 
 def test_out_keeps_the_images_of_earlier_results_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("robcaps.cli.out_folder.installed_reports", list)
+    monkeypatch.setattr("robcaps.cli.out_folder.run_reports", lambda draw: [])
     later = made([0.1] * 12, examples=real().examples[:1])
     for result in (real(), later):
         write_out(tmp_path, "results", [result.to_dict()], lambda report, to, r=result: report.of_results([r], to))
     assert same_pictures(robcaps.load_results(tmp_path / "results-earlier-1.json")[0], real())
     assert same_pictures(robcaps.load_results(tmp_path / "results.json")[0], later)
+
+
+def test_out_removes_the_pictures_of_earlier_results_and_no_others(tmp_path):
+    (tmp_path / "mine.png").touch()
+    write_out(tmp_path, "results", [real().to_dict()], lambda report, to: report.of_results([real()], to))
+    assert {file.name for file in tmp_path.glob("*.png")} == {"accuracy.png", "examples.png", "mine.png"}
+    write_out(tmp_path, "results", [], lambda report, to: report.of_results([], to))
+    assert [file.name for file in tmp_path.glob("*.png")] == ["mine.png"]
+
+
+def test_rivals_on_one_folder_lose_no_results(tmp_path, monkeypatch):
+    monkeypatch.setattr("robcaps.cli.out_folder.run_reports", lambda draw: [])
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda number: write_out(tmp_path, "results", number, lambda report, to: []), range(8)))
+    assert sorted(int(file.read_text()) for file in tmp_path.glob("results*.json")) == list(range(8))

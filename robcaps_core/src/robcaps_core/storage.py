@@ -1,8 +1,10 @@
 """Where files live, and writing them whole or not at all."""
 
 import errno
+import itertools
 import json
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -19,6 +21,10 @@ PathLike = str | os.PathLike[str]
 
 DAYS_UNTIL_ABANDONED = 30
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+# safetensors gives the system's words in an error of its own, and torch.save says only that a write fell short.
+_NO_ROOM_IN_WORDS = re.compile(
+    "|".join([*map(os.strerror, _NO_ROOM), "PytorchStreamWriter failed writing", r"unexpected pos \d"])
+)
 
 
 def data_dir(chosen: PathLike | None = None) -> Path:
@@ -29,6 +35,14 @@ def data_dir(chosen: PathLike | None = None) -> Path:
 def cache_dir() -> Path:
     """The folder of what can be made again: trained models and resized images."""
     return Path(os.environ.get("ROBCAPS_CACHE_DIR") or platformdirs.user_cache_dir("robcaps")).expanduser()
+
+
+def disk_is_full(error: BaseException | None) -> bool:
+    """Whether this error, or one that caused it, came from a write that found no room."""
+    if error is None:
+        return False
+    is_own = (isinstance(error, OSError) and error.errno in _NO_ROOM) or _NO_ROOM_IN_WORDS.search(str(error))
+    return bool(is_own) or disk_is_full(error.__cause__)
 
 
 def writable_folder(folder: PathLike) -> Path:
@@ -77,6 +91,12 @@ def locked(path: Path, doing: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def set_aside(path: Path) -> Path:
+    """Rename a file that would be replaced, as `NAME-earlier-N`."""
+    names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def remove_abandoned(folder: Path, suffix: str) -> None:

@@ -26,7 +26,8 @@ from robcaps_core.plugins.registry import registry
 from robcaps_core.precision import bfloat16_is_faster, exact
 
 _CORE = Path(__file__).parent.parent / "__init__.py"
-_IMPORTS = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
+_IMPORTS = re.compile(rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import\b|import[ \t]+([\w., \t]+))", re.MULTILINE)
+_LEFT_TO_VERSIONS = {"robcaps", "robcaps_core", *sys.stdlib_module_names}
 _COVERED_ELSEWHERE = {"_parameters", "_buffers", "_modules", "card"}
 _DEEPEST_ATTRIBUTE = 6
 _first_read: dict[Path, str] = {}
@@ -46,10 +47,7 @@ def key_of(plan: Plan, victim: Victim) -> str | None:
     code: list[object] = [*(type(module) for module in model.modules()), *(plugin.load() for plugin in metrics)]
     if attack:
         code += [type(attack), type(attack.threat), *(plugin.load() for plugin in registry().of_kind("objective"))]
-    attributes = [
-        _described({name: item for name, item in vars(module).items() if name not in _COVERED_ELSEWHERE}, code)
-        for module in model.modules()
-    ]
+    attributes = [_described(_attributes(module), code) for module in model.modules()]
     attack_state = _described([attack, plan.targets], code)
     if (files := fingerprints.source_files(code)) is None:
         return None
@@ -72,14 +70,23 @@ def key_of(plan: Plan, victim: Victim) -> str | None:
     )
 
 
+def _attributes(module: nn.Module) -> dict[str, object]:
+    """Torch files hooks under running numbers, which say nothing."""
+    return {
+        name: list(item.values()) if "_hooks" in name and isinstance(item, Mapping) else item
+        for name, item in vars(module).items()
+        if name not in _COVERED_ELSEWHERE
+    }
+
+
 def _described(value: Any, code: list[object], depth: int = 0) -> object:
     """What a script may have set on a module, such as a temperature or a hook. Functions are added to `code`."""
     if isinstance(value, Tensor | numpy.ndarray):
         return fingerprints.tensor_hash([value]) if isinstance(value, Tensor) else repr(value.tolist())
     if isinstance(value, types.ModuleType | nn.Module) or depth > _DEEPEST_ATTRIBUTE:
         return fingerprints.tensor_hash(value.parameters()) if isinstance(value, nn.Module) else None
-    if isinstance(value, Mapping):  # hooks are filed under running numbers, which say nothing
-        parts: Iterable[object] = [[key if isinstance(key, str) else None, item] for key, item in value.items()]
+    if isinstance(value, Mapping):
+        parts: Iterable[object] = list(value.items())
     elif isinstance(value, list | tuple | set | frozenset):
         parts = value if isinstance(value, list | tuple) else sorted(value, key=repr)
     elif isinstance(value, functools.partial):
@@ -107,22 +114,38 @@ def _behaviour(plan: Plan, victim: Victim) -> list[str]:
 
 def _with_imports(files: list[Path]) -> list[Path]:
     """Add the plugins and the user's own modules that these files import. Other libraries are left out."""
-    files, met = list(files), {"robcaps", "robcaps_core", *sys.stdlib_module_names}
+    files, met = list(files), set[Path]()
+    importable = functools.cache(_importable)
     for file in files:  # grows on the way
-        for name in sorted({name.decode() for name in _IMPORTS.findall(file.read_bytes())} - met):
-            met.add(name)
-            origin = _origin(name)
-            if origin and (name.startswith("robcaps_") or not {"site-packages", "dist-packages"} & {*origin.parts}):
-                files += [other for other in fingerprints.module_files(origin) if other not in files]
+        for name in _imported_by(file):
+            # A model's file imports its neighbours, which Python forgets once another model's file is built.
+            for place in (*importable(name), file.with_name(f"{name}.py"), file.with_name(name)):
+                is_library = not name.startswith("robcaps_") and {"site-packages", "dist-packages"} & {*place.parts}
+                if place not in met and not is_library:
+                    met.add(place)
+                    files += [other for other in _sources_at(place) if other not in files]
     return files
 
 
-def _origin(name: str) -> Path | None:
+def _imported_by(file: Path) -> list[str]:
+    listed = (part for found in _IMPORTS.findall(file.read_bytes()) for part in b"".join(found).decode().split(","))
+    return sorted({word[1] for part in listed if (word := re.match(r"\s*(\w+)", part))} - _LEFT_TO_VERSIONS)
+
+
+def _importable(name: str) -> list[Path]:
+    """A module's file, or a package's folders: without an `__init__.py` it has no file."""
     if name in sys.modules:
-        file = getattr(sys.modules[name], "__file__", None)
+        folders, file = (getattr(sys.modules[name], key, None) for key in ("__path__", "__file__"))
     else:
-        file = getattr(importlib.util.find_spec(name), "origin", None)
-    return Path(file) if file and Path(file).is_file() else None
+        spec = importlib.util.find_spec(name)
+        folders, file = (spec.submodule_search_locations, spec.origin) if spec else (None, None)
+    return [Path(place) for place in folders or [file] if place]
+
+
+def _sources_at(place: Path) -> list[Path]:
+    if place.is_dir():
+        return sorted(place.rglob("*.py"))
+    return [place] if place.suffix and place.is_file() else []
 
 
 def _as_loaded(file: Path) -> list[str]:

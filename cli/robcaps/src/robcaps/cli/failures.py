@@ -1,18 +1,12 @@
 """What each kind of error turns into: one line, and an exit status."""
 
-import errno
-import os
-import re
 import sys
 
 from robcaps_core.errors import PluginError, RobcapsError
+from robcaps_core.storage import disk_is_full
 
 FAILURE, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
-# safetensors gives the system's words in an error of its own, and torch.save says only that a write fell short.
-_NO_ROOM = re.compile(
-    f"{os.strerror(errno.ENOSPC)}|{os.strerror(errno.EDQUOT)}|PytorchStreamWriter failed writing|unexpected pos \\d"
-)
 _KEPT = "Finished work in the cache and under --out is kept"
 
 
@@ -20,7 +14,7 @@ def explain(error: BaseException) -> tuple[str | None, int]:
     """The line is None for an error that nobody foresaw, whose traceback is then the best account."""
     if isinstance(error, KeyboardInterrupt):
         return f"Interrupted. {_KEPT}: repeat the command to resume.", INTERRUPTED
-    if _NO_ROOM.search(str(error)):
+    if disk_is_full(error):
         where = f" at {error.filename}" if isinstance(error, OSError) and error.filename else ""
         return f"Error: the disk is full{where}. {_KEPT}: make room, and repeat the command.", FAILURE
     if isinstance(error, RobcapsError | OSError | MemoryError):

@@ -1,7 +1,8 @@
 """What `--out DIR` writes."""
 
-import itertools
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from robcaps_core import Report, Result, storage
@@ -32,12 +33,25 @@ def write_out(out: str, stem: str, content: object, draw: Callable[[Report, Path
     """Write `content` as JSON, keep any earlier file of that name, and run every installed report."""
     folder = storage.writable_folder(out)
     path = folder / f"{stem}.json"
-    if path.exists() and path.read_text(encoding="utf-8", errors="replace") != storage.as_json(content):
-        names = (folder / f"{stem}-earlier-{number}.json" for number in itertools.count(1))
-        earlier = path.rename(next(name for name in names if not name.exists()))
-        if examples_path(path).exists():
-            examples_path(path).replace(examples_path(earlier))
-        listener().note(f"Kept the earlier results as {earlier}")
-    storage.write_json(path, content)
-    written = [path, *draw(_ExampleImages(), folder), *run_reports(lambda report: draw(report, folder))]
+    with storage.locked(path, "writing to the same folder"):
+        if path.exists() and path.read_text(encoding="utf-8", errors="replace") != storage.as_json(content):
+            earlier = storage.set_aside(path)
+            if examples_path(path).exists():
+                examples_path(path).replace(examples_path(earlier))
+            listener().note(f"Kept the earlier results as {earlier}")
+        storage.write_json(path, content)
+        written = [path, *draw(_ExampleImages(), folder), *run_reports(lambda report: draw(report, folder))]
+        _remove_outdated_pictures(folder / f".{stem}-pictures.json", written)
     listener().note(f"Wrote {', '.join(file.name for file in written)} to {folder}")
+
+
+def _remove_outdated_pictures(listing: Path, written: Sequence[Path]) -> None:
+    """A picture of the earlier results must not be taken for one of these. Only those that a run drew are removed."""
+    drawn = {file.name for file in written if file.suffix == ".png" and file.parent == listing.parent}
+    outdated: set[str] = set()
+    with suppress(OSError, ValueError, TypeError):
+        outdated = set(json.loads(listing.read_bytes())) - drawn
+    for file in listing.parent.glob("*.png"):
+        if file.name in outdated:
+            file.unlink(missing_ok=True)
+    storage.write_json(listing, sorted(drawn))

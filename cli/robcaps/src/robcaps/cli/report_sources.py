@@ -6,9 +6,10 @@ from operator import itemgetter
 from pathlib import Path
 
 from robcaps.cli.report_labels import label
-from robcaps.study.folder import read_study
+from robcaps.study.folder import MANIFEST, read_study
 from robcaps_core import Compendium, Result, RobcapsError, Transfer, load_results, load_transfer
 from robcaps_core.errors import first_line
+from robcaps_core.progress import listener
 
 _WRITTEN = ("results.json", "transfer.json")
 _NEEDED = {
@@ -21,9 +22,13 @@ _NEEDED = {
 def read_sources(sources: Sequence[Path]) -> Compendium:
     """Each study keeps its own blocks. All other results are pooled, so that their models are compared."""
     studies, outcomes = {}, []
-    for source in {source.resolve(): source for source in sources}.values():
+    sources = [source.parent if source.name == MANIFEST else source for source in sources]
+    named = {source.resolve(): source for source in sources}
+    for place, source in named.items():
         if source.is_dir() and (study := read_study(source)) is not None:
             studies[source] = study
+            for name in (name for name in _WRITTEN if (place / name).exists() and place / name not in named):
+                listener().note(f"{source / name} is no part of the study there. Name it too, to report on it.")
         else:
             outcomes += [outcome for file in _files(source) for outcome in _read(file)]
     if len(studies) == 1 and not outcomes:

@@ -21,6 +21,9 @@ from robcaps_page.parts import Galleries, Picture, Pictures, Section, Sheet
 from robcaps_page.plain_tables import as_csv, as_markdown
 from robcaps_page.raw_tables import raw_tables
 
+_PAGE = "report.html"
+_SIGNATURE = b"Written by robcaps"  # in the page's footer
+
 
 class Drawn(NamedTuple):
     stem: str
@@ -48,8 +51,15 @@ class Page(Report):
                     _write(folder / f"{stem}.csv", as_csv(lines))
                 _write_tables(tables, folder)
                 _write(folder / f"{document}.tex", latex.document(page.title, [Path(s).name for s in tables.values()]))
-                _write(folder / "report.html", _html(page, tables=tables, drawn=_draw(figures, folder), raw=list(raw)))
-        return [folder / "report.html", *files.paths]
+                html = _html(page, tables=tables, drawn=_draw(figures, folder), raw=list(raw))
+                _keep_if_anothers(folder / _PAGE)
+                _write(folder / _PAGE, html)
+        return [folder / _PAGE, *files.paths]
+
+
+def _keep_if_anothers(path: Path) -> None:
+    if path.is_file() and _SIGNATURE not in path.read_bytes():
+        listener().note(f"{path} was not written by robcaps. Kept it as {storage.set_aside(path)}")
 
 
 def _pictures(page: Outline) -> list[tuple[Picture, str]]:
