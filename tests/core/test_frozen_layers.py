@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import robcaps
 from robcaps_core.evaluation.frozen_layers import FrozenLayers, Survey
@@ -58,7 +59,7 @@ def test_only_norms_that_alone_read_a_layer_are_folded(lowers, tolerance, channe
     with Survey() as survey:
         model(images[:2])
     assert survey.folds()[1] == {id(model.plain[1].running_mean), id(model.grouped[1].running_mean)}
-    layers = FrozenLayers(CPU, survey, channels_last=channels_last, lowers=lowers)
+    layers = FrozenLayers(CPU, survey.folds(), channels_last, lowers=lowers)
 
     def prepared(images):
         with layers.forward_pass():
@@ -83,18 +84,52 @@ def test_a_packed_convolution_is_the_convolution(seed):
         assert max(map(error, scores_and_gradient(packed, batch), expected)) < 1e-5
 
 
-@pytest.mark.parametrize("flattens_with_view", [False, True])
-def test_an_attack_through_prepared_layers_ends_where_plain_autograd_does(flattens_with_view):
+class FlatGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, maps):
+        return maps.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.view(-1).view_as(gradient)
+
+
+def insisting(layers, images):
+    maps = layers[:2](images)
+    assert maps.is_contiguous()
+    return layers[2:](maps)
+
+
+def branching(layers, images):
+    """The first two images, which are the ones surveyed, go through the first norm. Later ones do not."""
+    maps, dark = layers[0](images), images[:, 0, 0, 0] < 0.1
+    return layers[2:](torch.where(dark.view(-1, 1, 1, 1), -maps, layers[1](maps)) if dark.any() else layers[1](maps))
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda layers, images: layers(images),
+        lambda layers, images: layers(images).view(len(images), -1),
+        lambda layers, images: layers[3:](checkpoint(layers[:3], images, use_reentrant=False)),
+        lambda layers, images: layers[3:](FlatGradient.apply(layers[:3](images))),
+        insisting,
+        branching,
+    ],
+    ids=["plain", "view", "checkpoint", "view-in-backward", "assert", "branch"],
+)
+def test_an_attack_through_prepared_layers_ends_where_plain_autograd_does(forward):
     torch.manual_seed(0)
     layers = nn.Sequential(nn.Conv2d(3, 16, 3), norm(16), nn.ReLU(), nn.Conv2d(16, 4, 3), norm(4)).eval()
-    flatten = (lambda maps: maps.view(len(maps), -1)) if flattens_with_view else nn.Flatten()
-    model = Apply(layers, lambda layers, images: flatten(layers(images))[:, ::100])
-    images = torch.rand(48, 3, 16, 16) / 2 + 0.25
+    model = Apply(layers, lambda layers, images: forward(layers, images).flatten(1)[:, ::100])
+    images = torch.rand(96, 3, 16, 16) / 2 + 0.25
+    images[2::2, 0, 0, 0] = 0.05
     labels = model(images).argmax(1)
     found = robcaps.attack(model, images, labels, "fgsm", eps=0.1, norm="l2", early_stop=False)
     (gradient,) = torch.autograd.grad(nn.functional.cross_entropy(model(images.requires_grad_()), labels), images)
     expected = 0.1 * gradient / gradient.flatten(1).norm(dim=1).view(-1, 1, 1, 1)
     assert error(found.adversarial - images, expected) < 1e-3
+    assert robcaps.evaluate(model, (images, labels), "pgd", eps=0.001).provenance["passes"]["gradient"] > 96
 
 
 def test_a_light_model_gets_larger_batches_unless_a_size_was_given():

@@ -43,7 +43,7 @@ def with_graphs(monkeypatch):
     def start(capture=Recorded):
         made, examine = [], victim.Victim._examine
         monkeypatch.setattr(victim.Victim, "_examine", lambda self, x: examine(self, x) or setattr(self, "graphs", {}))
-        monkeypatch.setattr(graphs.Replayed, "_capture", lambda s, x: made.append(capture(s._distinct, x)) or made[-1])
+        monkeypatch.setattr(graphs.Replayed, "_capture", lambda s, x: made.append(capture(s._forward, x)) or made[-1])
         return made
 
     return start

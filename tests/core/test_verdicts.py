@@ -136,7 +136,7 @@ def test_low_precision_is_taken_only_where_it_keeps_the_gradient():
         hidden = model[2](model[:2](images))
         return model[3:]((hidden + 300) - 300)
 
-    data = tuple(tensor[:32] for tensor in digits())
+    data = tuple(tensor[:200] for tensor in digits())
     precisions = [
         robcaps.evaluate(model, data, "pgd", eps=0.1, device="cpu").provenance["search_precision"]
         for model in (trained_cnn(), Apply(trained_cnn(), cancelling))
@@ -222,3 +222,19 @@ def test_an_attack_that_writes_to_the_trial_is_caught(meddle, name):
     model, images, labels = linear_problem()
     with custom_attack(run) as attack, pytest.raises(robcaps.PluginError, match=f"wrote to the trial's {name}"):
         robcaps.evaluate(model, (images, labels), attack, eps=0.1)
+
+
+def test_a_success_is_kept_beside_a_failure_of_the_same_sample():
+    model, images, labels = linear_problem()
+    fooling = robcaps.attack(model, images, labels, "fgsm", eps=0.2)
+
+    def run(trial):
+        rows = trial.open_rows().repeat(2)
+        candidates = torch.cat([fooling.adversarial, trial.images])
+        trial.offer(rows, candidates, trial.reaches_goal(rows, trial.scores(rows, candidates)))
+        return trial.images
+
+    with custom_attack(run) as attack:
+        found = robcaps.attack(model, images, labels, attack, eps=0.2, early_stop=False)
+    assert fooling.success.any()
+    assert torch.equal(found.success, fooling.success)

@@ -1,5 +1,6 @@
 """Cheaper passes through any frozen model, with no compiler and no change to its modules."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,15 +13,18 @@ from torch.overrides import TorchFunctionMode
 from robcaps_core.evaluation.packed_convolution import PackedConvolution, is_worth_packing
 from robcaps_core.precision import MixedPrecision, is_frozen
 
+# The weight and bias that replace each convolution's, by its weight's id, and the ids of the folded norms' means.
+Folds = tuple[dict[int, tuple[Tensor, Tensor]], set[int]]
+
+_READS = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy", "nonzero", "unique"}
+
 
 class Survey(TorchFunctionMode):
     """Watches one forward pass, to learn its size and which batch norms can join the convolution before them."""
 
-    scores: Tensor  # of that pass
-
     def __init__(self) -> None:
         super().__init__()
-        self.values = 0
+        self.values, self._may_branch = 0, False
         self._uses: Counter[int] = Counter()
         self._seen: list[Tensor] = []  # held, so that no two of them share an id
         self._convolutions: dict[int, Sequence[Any]] = {}
@@ -30,8 +34,9 @@ class Survey(TorchFunctionMode):
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result = func(*args, **(kwargs := kwargs or {}))
+        name, given = getattr(func, "__name__", ""), _tensors_in([*args, *kwargs.values()])
+        self._may_branch |= name in _READS or (name == "__getitem__" and given[-1].dtype == torch.bool)
         if made := _tensors_in([result]):
-            given = _tensors_in([*args, *kwargs.values()])
             self._seen += made + given
             self._uses.update(map(id, given))
             self.values += made[0].numel()
@@ -41,11 +46,11 @@ class Survey(TorchFunctionMode):
             self._pairs.append((self._convolutions[id(args[0])], args, kwargs))
         return result
 
-    def folds(self) -> tuple[dict[int, tuple[Tensor, Tensor]], set[int]]:
-        """The weight and bias that replace each convolution's, by its weight's id, and the ids of the norms' means."""
+    def folds(self) -> Folds:
+        """There are none where the pass reads values, since other images may then take another way."""
         layers: dict[int, tuple[Tensor, Tensor]] = {}
         norms = set()
-        for (_, weight, bias, *_), (features, mean, variance), norm in self._pairs:
+        for (_, weight, bias, *_), (features, mean, variance), norm in [] if self._may_branch else self._pairs:
             if all(self._uses[id(tensor)] == 1 for tensor in (weight, features, mean)):
                 layers[id(weight)] = nn.utils.fuse_conv_bn_weights(
                     weight, bias, mean, variance, norm["eps"], norm["weight"], norm["bias"]
@@ -62,10 +67,11 @@ def _tensors_in(items: Sequence[Any]) -> list[Tensor]:
 class FrozenLayers(MixedPrecision):
     """Also folds the surveyed batch norms away, and packs each large convolution's weight once."""
 
-    def __init__(self, device: torch.device, survey: Survey, *, channels_last: bool, lowers: bool) -> None:
+    def __init__(self, device: torch.device, folds: Folds, channels_last: bool, *, lowers: bool) -> None:
         super().__init__(device, channels_last=channels_last, lowers=lowers)
-        self._folded_layers, self._folded_norms = survey.folds()
+        self._folded_layers, self._folded_norms = folds
         self._packed: dict[object, PackedConvolution] = {}
+        self.lowered = functools.partial(FrozenLayers, device, folds, channels_last, lowers=True)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

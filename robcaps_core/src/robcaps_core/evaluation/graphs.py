@@ -29,7 +29,7 @@ class Replayed:
         self._forward = forward
         self._calls: Counter[int] = Counter()
         self._graphs: dict[int, Forward] = {}
-        self._pool: Any = None
+        self._place: tuple[torch.cuda.Stream, Any] | None = None
         self.works = True
 
     def __call__(self, images: Tensor) -> Outputs:
@@ -62,15 +62,46 @@ class Replayed:
         return self.works
 
     def _capture(self, example: Tensor) -> Forward:
-        with torch.cuda.device(example.device):
-            # No two passes overlap, so every size can work in the same memory.
-            self._pool = self._pool or torch.cuda.graph_pool_handle()
-            graph: Any = torch.cuda.make_graphed_callables(self._distinct, (example,), 2, pool=self._pool)
-        return graph
+        # A failed capture does not give the caller's stream back by itself.
+        with torch.cuda.device(example.device), torch.cuda.stream(torch.cuda.current_stream(example.device)):
+            # No two passes overlap, so every size works in the same memory, which takes one stream and one pool.
+            self._place = self._place or (torch.cuda.Stream(), torch.cuda.graph_pool_handle())
+            return _Captured(self._forward, example, *self._place)
 
-    def _distinct(self, images: Tensor) -> Outputs:
-        scores, followed = self._forward(images)
-        return scores.detach().clone(), followed
+
+class _Captured:
+    """`make_graphed_callables` would take a new stream for each size, and hold its graphs until a collection."""
+
+    def __init__(self, forward: Forward, example: Tensor, stream: torch.cuda.Stream, pool: Any) -> None:
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            _with_gradient(forward, example)  # libraries set themselves up for each stream
+        torch.cuda.current_stream().wait_stream(stream)
+        self.inputs, self.forward, self.backward = example, torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.forward, pool, stream, "thread_local"):
+            scores, followed = forward(example)
+        self.incoming = torch.zeros_like(followed)
+        with torch.cuda.graph(self.backward, pool, stream, "thread_local"):
+            (self.gradient,) = torch.autograd.grad(followed, example, self.incoming)
+        self.outputs = scores.detach(), followed.detach()
+
+    def __call__(self, images: Tensor) -> Outputs:
+        return _Replay.apply(images, self)
+
+
+class _Replay(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, graphs: _Captured) -> tuple[Tensor, ...]:
+        ctx.graphs = graphs
+        graphs.inputs.copy_(images)
+        graphs.forward.replay()
+        return tuple(output.detach() for output in graphs.outputs)
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor, incoming: Tensor) -> tuple[Tensor, None]:
+        ctx.graphs.incoming.copy_(incoming)
+        ctx.graphs.backward.replay()
+        return ctx.graphs.gradient.detach(), None
 
 
 def _with_gradient(forward: Forward, images: Tensor) -> list[Tensor]:

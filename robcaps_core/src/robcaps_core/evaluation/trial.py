@@ -82,7 +82,7 @@ class Trial:
         self.cut_short = torch.zeros_like(self.standing)  # the present run was given up before its last step
         self._ladder = Ladder(self, ladder, self._given["budgets"]) if ladder is not None and self.stops_early else None
         self._unjudged: Tensor | None = None
-        self._has_unjudged = torch.zeros_like(self.standing)
+        self._has_unjudged = self.standing.new_zeros(len(self) + 1)
         self._concluded = False
 
     def __len__(self) -> int:
@@ -156,10 +156,10 @@ class Trial:
         # The attack goes on regardless, so these are judged only if its later candidates fail.
         if not self.is_random:
             if self._unjudged is None:
-                self._unjudged = candidates.new_zeros(len(self), *candidates.shape[1:])
-            taken = looks_fooled.view(-1, *[1] * (candidates.dim() - 1))
-            self._unjudged[rows] = torch.where(taken, candidates.detach(), self._unjudged[rows])
-            self._has_unjudged[rows] |= looks_fooled
+                self._unjudged = candidates.new_zeros(len(self) + 1, *candidates.shape[1:])
+            places = rows.where(looks_fooled, len(self))  # a spare row takes the others, which needs no wait for a GPU
+            self._unjudged[places] = candidates.detach()
+            self._has_unjudged.index_fill_(0, places, True)
         return torch.zeros_like(looks_fooled)
 
     def lower(self, rows: Tensor, needed: Tensor | None = None) -> Tensor:
@@ -182,7 +182,7 @@ class Trial:
             raise PluginError(f"{type(self._attack).__name__}.run must return one candidate for each sample.")
         self.conclude(candidates)
         if self._unjudged is not None:
-            rows = (self.standing & self._has_unjudged).nonzero()[:, 0]
+            rows = (self.standing & self._has_unjudged[:-1]).nonzero()[:, 0]
             self.verify(rows, self._unjudged[rows])
         if self._ladder:
             self._ladder.finish()

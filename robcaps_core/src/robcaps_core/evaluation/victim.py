@@ -282,7 +282,10 @@ def under_attack(
             victim.largest_batch *= _MOST_GROWTH
         if where.type == "cuda" and not victim.is_random and not victim.depends_on_batch:
             victim.graphs = {}
-        yield victim
+        try:
+            yield victim
+        finally:
+            victim.graphs = None
 
 
 def _home(model: Model, split: Split) -> DeviceLike:

@@ -114,7 +114,9 @@ class SteppedAttack(GradientAttack[StepOptions]):
         return runs.joined(self._start(trial, done.rows[again], restart)) if again.any() else runs
 
     def _may_give_up(self, trial: Trial) -> bool:
-        return trial.in_sweep and self.options.restarts == 1 and not self.options.momentum
+        """Only under L∞: an L2 run can creep on after it seems to have settled."""
+        plain = self.options.restarts == 1 and not self.options.momentum
+        return trial.in_sweep and plain and self.threat.name == "linf"
 
     def _start(self, trial: Trial, rows: Tensor, restart: int) -> Runs:
         clean, budgets = trial.images[rows], trial.budgets[rows]
