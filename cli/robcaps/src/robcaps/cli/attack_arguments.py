@@ -21,7 +21,10 @@ def attack_arguments(*, model: str, attack: str, eps: str, samples: str = "") ->
         click.option("--model", "models", multiple=True, metavar="NAME", help=f"A model, or file.py:factory. {model}"),
         click.option("--attack", "attacks", multiple=True, metavar="NAME", help=attack),
         click.option(
-            "--weights", multiple=True, metavar="FILE", help="One for each model. Without, it is trained and cached."
+            "--weights",
+            multiple=True,
+            metavar="FILE",
+            help="A checkpoint or state dict for each model. Without, the model is trained by --recipe and cached.",
         ),
         click.option("--eps", multiple=True, metavar="LIST", help=eps),
         click.option(
@@ -29,7 +32,9 @@ def attack_arguments(*, model: str, attack: str, eps: str, samples: str = "") ->
         ),
         click.option("--steps", metavar="N", help="Steps of the attack."),
         click.option("--samples", metavar="N|all", help=samples),
-        click.option("--batch-size", type=click.IntRange(1, 2**20), metavar="N", help="Images per pass."),
+        click.option(
+            "--batch-size", type=click.IntRange(1, 2**20), metavar="N", help="Images per pass. [default: by the device]"
+        ),
         click.option(
             "--seed",
             type=click.IntRange(0, 2**32 - 1),

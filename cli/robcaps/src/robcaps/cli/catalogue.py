@@ -1,16 +1,15 @@
 """`robcaps list` and `robcaps info`."""
 
-import dataclasses
 import re
 from typing import Any
 
 import click
 
+from robcaps.cli.option_text import as_typed, declared_options, meaning
 from robcaps.cli.settings import SCOPES
 from robcaps.cli.terminal import complain, show, show_json, table
 from robcaps.plugin_kit.health import Key, problems
 from robcaps_core.errors import UnknownNameError
-from robcaps_core.options import Options
 from robcaps_core.plugins.declaration import KINDS, Plugin
 from robcaps_core.plugins.registry import registry
 from robcaps_core.training.recipe import Recipe
@@ -61,12 +60,12 @@ def info(words: tuple[str, ...], as_json: bool) -> None:
     declared = registry().declared()
     broken = problems([(package, plugin) for package, plugin in declared if plugin in plugins])
     entries = [
-        _brief(plugin, broken) | {"routing": plugin.routing, "options": _options(plugin.configure({}))}
+        _brief(plugin, broken) | {"routing": plugin.routing, "options": declared_options(plugin.configure({}))}
         for plugin in plugins
     ]
     if words == (_TRAINING,):
         summary = "The settings of a recipe. Each model's recipes replace these defaults with their own."
-        entries.append({"kind": _TRAINING, "name": "recipe", "summary": summary, "options": _options(Recipe())})
+        entries.append({"kind": _TRAINING, "name": "recipe", "summary": summary, "options": declared_options(Recipe())})
     if not entries:
         raise registry().unknown("plugin", name, {plugin.name for _, plugin in declared if plugin.kind in kinds})
     if as_json:
@@ -89,26 +88,14 @@ def _summary(entry: dict[str, Any]) -> str:
     return f"BROKEN, in {entry['package']}. {entry['summary']}" if "broken" in entry else entry["summary"]
 
 
-def _options(defaults: Options) -> list[dict[str, Any]]:
-    values = defaults.to_dict()
-    return [
-        {"name": field.name, "default": values[field.name], **field.metadata} for field in dataclasses.fields(defaults)
-    ]
-
-
 def _show(entry: dict[str, Any]) -> None:
     show(f"{entry['name']} ({entry['kind']})", style="bold")
     show(entry["summary"])
     if entry.get("routing"):
         show(f"Its routing is {entry['routing']}, unless --routing names another.")
     if entry["options"]:
-        rows = [[option["name"], str(option["default"]).lower(), _meaning(option)] for option in entry["options"]]
+        rows = [[option["name"], as_typed(option["default"]), meaning(option)] for option in entry["options"]]
         show()
         show(table(["Option", "Default", "Meaning"], rows))
         if entry["kind"] in SCOPES:
             show(f"Change one with --set {entry['kind']}.OPTION=VALUE", style="dim")
-
-
-def _meaning(option: dict[str, Any]) -> str:
-    choices = f" One of: {', '.join(option['choices'])}." if option.get("choices") else ""
-    return f"{option.get('help', '')}{choices}"

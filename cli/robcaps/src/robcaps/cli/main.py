@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from robcaps.cli import catalogue, doctor, export, plugin, report, run, study, train, transfer
+from robcaps.cli.completion import add_completion
 from robcaps.cli.failures import FAILURE, explain
 from robcaps.cli.faults import naming_faults
 from robcaps.cli.terminal import TerminalListener, complain
@@ -62,3 +63,4 @@ for command in (run.run, transfer.transfer, export.export, train.train, study.st
     main.add_command(command)
 for command in (catalogue.list_plugins, catalogue.info, doctor.doctor, plugin.plugin):
     main.add_command(command)
+add_completion(main)

@@ -21,6 +21,7 @@ def share_with_interval(figure: Figure) -> str:
 
 
 def show_results(results: Sequence[Result]) -> None:
+    said: set[str] = set()
     for position, (result, model) in enumerate(zip(results, model_labels(results), strict=True)):
         if position:
             show()
@@ -32,7 +33,8 @@ def show_results(results: Sequence[Result]) -> None:
             show()
             _show_points(result)
         _show_findings(result.findings)
-        show_remarks(result.dataset["notes"], result.flags)
+        show_remarks([note for note in result.dataset["notes"] if note not in said], result.flags)
+        said.update(result.dataset["notes"])
 
 
 def show_remarks(data_notes: Iterable[str], flags: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ from robcaps_core.errors import RobcapsError
 @click.command()
 @attack_arguments(
     model="Repeat to compare.",
-    attack="Repeat to compare. With none, only clean accuracy.",
+    attack="An attack. Repeat to compare. With none, only clean accuracy.",
     eps="Budgets, such as 2/255,0.03. [default: the data set's]",
 )
 @click.option("--no-baseline", is_flag=True, help="With --defence, leave out the undefended model.")

@@ -1,14 +1,16 @@
 """Progress and notes on stderr, results on stdout. Users' text is never read as markup or control codes."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from pathlib import Path
 
 import click
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
@@ -21,18 +23,33 @@ def printable(text: object) -> str:
     return _CONTROL_CODES.sub("\N{REPLACEMENT CHARACTER}", str(text))
 
 
-def _console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+class _Console(Console):
+    def __init__(self, *, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+    def on_broken_pipe(self) -> None:
+        """The reader has left, as `head` does. The command goes on unheard, since it may have files to write."""
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
 
 
-def show(content: RenderableType = "", style: str = "") -> None:
-    """Print part of the result."""
-    is_text = isinstance(content, str)
-    _console().print(printable(content) if is_text else content, style=style, soft_wrap=is_text)
+def show(content: str | Table = "", style: str = "") -> None:
+    """Print part of the result. In a pipe or a file, each row of a table is one line, however long."""
+    console = _Console()
+    if isinstance(content, str):
+        console.print(printable(content), style=style, soft_wrap=True)
+    elif console.is_terminal:
+        console.print(content, style=style)
+    else:
+        lines = console.render_lines(content, console.options.update_width(sys.maxsize), pad=False)
+        console.out("\n".join("".join(part.text for part in line).rstrip() for line in lines))
 
 
 def show_json(content: object) -> None:
-    click.echo(json.dumps(content, allow_nan=False))
+    try:
+        click.echo(json.dumps(content, allow_nan=False))
+    except BrokenPipeError:
+        _Console().on_broken_pipe()
 
 
 def chatter_to_stderr() -> AbstractContextManager[object]:
@@ -41,7 +58,7 @@ def chatter_to_stderr() -> AbstractContextManager[object]:
 
 
 def complain(text: str) -> None:
-    _console(stderr=True).print(printable(text), style="red", soft_wrap=True)
+    _Console(stderr=True).print(printable(text), style="red", soft_wrap=True)
 
 
 def table(headings: list[str], rows: list[list[str]], *, numbers_from: int | None = None) -> Table:
@@ -57,7 +74,7 @@ def table(headings: list[str], rows: list[list[str]], *, numbers_from: int | Non
 
 class TerminalListener(Listener):
     def __init__(self) -> None:
-        self._console = _console(stderr=True)
+        self._console = _Console(stderr=True)
 
     @contextmanager
     def task(self, title: str, total: float) -> Iterator[Advance]:
