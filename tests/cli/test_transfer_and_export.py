@@ -9,7 +9,7 @@ from PIL import Image
 
 import robcaps
 from tests.cli.commands import in_one_line, robcaps_
-from tests.test_docs import run_first_example
+from tests.manual.pages import run_first_example
 
 LENET = Path(__file__).parents[1] / "stored/format-1/lenet.safetensors"
 
