@@ -36,6 +36,9 @@ def test_run_trains_once_and_writes_everything(tmp_path):
     second = robcaps_(line, tmp_path)
     assert "Training" not in second.stderr
     assert f"2/255 {results[0]['points'][0]['robust_accuracy']:.2%}" in " ".join(second.stdout.split())
+    assert not (tmp_path / "results-earlier-1.json").exists()  # the stored results are the same
+
+    robcaps_(line, tmp_path, "--seed", 1)
     assert json.loads((tmp_path / "results-earlier-1.json").read_text()) == results
 
 
