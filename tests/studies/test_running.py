@@ -1,7 +1,9 @@
 """What a study runs, what it reuses, and what it never reuses."""
 
+import importlib
 import json
 import shutil
+from pathlib import Path
 
 import numpy
 import pytest
@@ -197,3 +199,15 @@ def test_the_callers_random_state_is_untouched(tmp_path):
     before = torch.get_rng_state()
     run(tmp_path)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(
+    ("package", "trainings", "cells"),
+    [("robcaps_cnn", 1, 1), ("robcaps_attack_gradient", 0, 1), ("robcaps", 0, 0)],
+)
+def test_edited_source_outdates_only_what_it_determines(tmp_path, monkeypatch, package, trainings, cells):
+    run(tmp_path)
+    edited, read = Path(importlib.import_module(package).__file__), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda file: read(file) + b"\n" * (file == edited))
+    _, diary = run(tmp_path)
+    assert (diary.trained, len(diary.measured)) == (trainings, cells)

@@ -26,7 +26,7 @@ def test_robcaps(tmp_path):
     numbers = [title.partition(":")[0] for title in (*tables, *plots)]
     assert {f"Table {number}" for number in ("I", "II", "III", "IV", "V", "VI")} <= set(numbers)
     assert {f"Figure {number}" for number in range(5, 10)} <= set(numbers)
-    _, pgd, auto = tables["Table I: key results"].rows
+    _, pgd, auto, _ = tables["Table I: key results"].rows
     assert pgd[1].endswith("% [1.20%]")
     assert auto[1].endswith("%")
     assert list(claims.values()) == ["inconclusive"] * 4

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from robcaps.study.data import Library, UnavailableError
 from robcaps.study.grid import Subject, Task, identify
 from robcaps.study.section import located
-from robcaps_core import Model, RobcapsError, Split, fingerprints, load_model
+from robcaps_core import Model, RobcapsError, Split, fingerprints, load_model, wrap
 from robcaps_core.datasets import class_count
 from robcaps_core.evaluation import request
 from robcaps_core.evaluation.identity import evaluation_key
@@ -140,7 +140,7 @@ class _Planner:
                 self._scored.add(pair)
         if task.measurement not in self._measurements:
             keywords = evaluation_keywords(task, self._device)
-            self._measurements[task.measurement] = evaluation_key(_AnyModel(test), test, task.attack, **keywords)
+            self._measurements[task.measurement] = evaluation_key(_any_model(test), test, task.attack, **keywords)
         if task.attack:
             name, attack = request.make_attack(task.attack, {})
             if "votes" in attack.needs and not any(rehearsal.has_votes for rehearsal in rehearsals):
@@ -193,14 +193,15 @@ def _rehearsed(model: Model, code: str, training: dict[str, Any]) -> Rehearsal:
     return Rehearsal(path.stem if path else uuid.uuid4().hex, code, model.card, model.has_votes)
 
 
-class _AnyModel(Model):
-    """Stands in for every model in the key of a measurement, which is then made once and from no weights."""
+def _any_model(test: Split) -> Model:
+    """Stands in for every model in the key of a measurement, which is then made once and from no weights.
 
-    has_votes = True
-
-    def __init__(self, test: Split) -> None:
-        super().__init__()
-        self._classes = class_count(test)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return images.new_zeros(len(images), self._classes) - torch.arange(self._classes, device=images.device)
+    Its classes are torch's and the core's, so that an edit to the front end outdates no result.
+    """
+    scores = nn.utils.skip_init(nn.Linear, test.shape[0], class_count(test))
+    with torch.no_grad():
+        scores.weight.zero_()
+        scores.bias.copy_(-torch.arange(len(scores.bias)))
+    model = wrap(nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), scores), scores="logits")
+    model.has_votes = True
+    return model

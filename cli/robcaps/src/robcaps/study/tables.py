@@ -43,7 +43,7 @@ def summary_tables(cells: Sequence[Cell]) -> list[Table]:
         shown = [place for place in range(len(LABELS)) if len({labels[place] for labels, *_ in found}) > 1]
         shown = shown or [LABELS.index("attack")]
         rows = [
-            [*(labels[place] or "none" for place in shown), what, *(_mean(item) if item else BLANK for item in figures)]
+            [*(labels[place] or BLANK for place in shown), what, *(_mean(item) if item else BLANK for item in figures)]
             for labels, what, *figures in found
         ]
         columns = [*(LABELS[place].capitalize() for place in shown), "Budget", "Clean", "Robust"]

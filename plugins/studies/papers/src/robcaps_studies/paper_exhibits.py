@@ -52,6 +52,8 @@ class _Tables:
 
     def _key_results(self) -> list[Keys]:
         def published(entry: Keys) -> str:
+            if "figure" in entry:
+                return ""
             data = self._by_name[entry["dataset"]]
             affine = {"deepcaps": data.headline_affine, "resnet20": data.affine["resnet20"]}
             return percent({"none": affine, "pgd": data.pgd}.get(entry["attack"], {}).get(entry["model"]))
@@ -60,12 +62,11 @@ class _Tables:
             {"label": data.twin, "block": "affine", "dataset": data.name, "test": data.twin, "attack": "none"}
             for data in self._sets
         ]
-        rows += [
-            {"label": f"{data.title}, {attack} at {data.budget}", "block": "pgd", "dataset": data.name}
-            | {"attack": attack, "eps": data.budget}
-            for data in self._sets
-            for attack in ("pgd", "auto")
-        ]
+        for data in self._sets:
+            where = {"block": "pgd", "dataset": data.name, "attack": "pgd", "eps": data.budget}
+            for name in ("pgd", "auto"):
+                rows.append(where | {"label": f"{data.title}, {name} at {data.budget}", "attack": name})
+            rows.append(where | {"label": f"{data.title}, those images clean", "figure": "clean-accuracy"})
         columns = [{"label": model, "model": model} for model in ("deepcaps", "resnet20")]
         return table("Table I: key results", "Accuracy.", {}, rows, columns, published)
 

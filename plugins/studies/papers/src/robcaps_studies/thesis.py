@@ -195,14 +195,15 @@ class _Thesis:
 
     def _vote_table(self, data: str, models: Sequence[Trained], budget: float) -> None:
         is_own = (data, budget) == ("cifar100", thesis.VOTE_BUDGET)
-        attacks = ["none", *(form for name in _VOTE_ATTACKS for form in (name, f"vote-{name}")), "auto"]
+        attacks = [*(form for name in _VOTE_ATTACKS for form in (name, f"vote-{name}")), "auto"]
+        clean = {"label": "Clean", "attack": "fgsm", "figure": "clean-accuracy"}  # on the attacked images
         self._parts["table"] += table(
             f"{'Table' if is_own else 'As Table'} 7.4: the vote attack on {data} at {budget}",
             "Accuracy.",
             {"block": "vote", "dataset": data, "eps": budget},
             [{"label": model.label, "model": model.label} for model in models],
-            [{"label": "Clean" if attack == "none" else attack, "attack": attack} for attack in attacks],
-            lambda entry: percent(thesis.VOTES[entry["model"]].get(entry["attack"])) if is_own else "",
+            [clean, *({"label": attack, "attack": attack} for attack in attacks)],
+            lambda entry: percent(thesis.VOTES[entry["model"]].get(entry["label"])) if is_own else "",
         )
 
     def _accuracies(self) -> None:

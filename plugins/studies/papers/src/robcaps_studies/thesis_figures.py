@@ -86,8 +86,8 @@ CURVE_POINTS: CurvePoints = {
 # Table 7.4, on CIFAR-100.
 VOTE_BUDGET = 0.04
 VOTES = {
-    RESNET18: {"none": "59.05", "fgsm": "8.59", "pgd": "0.13", "bim": "0.26"},
-    SHALLOW: {"none": "51.14", "fgsm": "11.59", "pgd": "0.19", "bim": "0.63"}
+    RESNET18: {"Clean": "59.05", "fgsm": "8.59", "pgd": "0.13", "bim": "0.26"},
+    SHALLOW: {"Clean": "51.14", "fgsm": "11.59", "pgd": "0.19", "bim": "0.63"}
     | {"vote-fgsm": "11.27", "vote-pgd": "0.17", "vote-bim": "0.5"},
 }
 
