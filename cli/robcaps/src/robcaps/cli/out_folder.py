@@ -1,6 +1,7 @@
 """What `--out DIR` writes."""
 
 import json
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -43,6 +44,7 @@ def write_out(out: str, stem: str, content: object, draw: Callable[[Report, Path
         written = [path, *draw(_ExampleImages(), folder), *run_reports(lambda report: draw(report, folder))]
         _remove_outdated_pictures(folder / f".{stem}-pictures.json", written)
     listener().note(f"Wrote {', '.join(file.name for file in written)} to {folder}")
+    listener().note(f"For one page with all of it: {shlex.join(['robcaps', 'report', str(folder)])}")
 
 
 def _remove_outdated_pictures(listing: Path, written: Sequence[Path]) -> None:

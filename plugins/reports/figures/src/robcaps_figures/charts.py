@@ -55,7 +55,9 @@ class LineChart:
             places, values, lows, highs = zip(*((at, *share) for at, share in curve.points), strict=True)
             style, is_dense = look(curve.number, curve.variant), len(places) > _MOST_MARKERS
             every = (curve.number % (step := len(places) // 8), step) if is_dense else (0, 1)
-            axes.plot(places, values, markersize=4, linewidth=1.3, markevery=every, **style)
+            # A variant, such as a worst case, often equals another curve. Its larger, hollow markers let that one show.
+            marks: dict[str, Any] = {"markersize": 7, "fillstyle": "none"} if curve.variant else {"markersize": 4}
+            axes.plot(places, values, linewidth=1.3, markevery=every, **marks, **style)
             if len(self.curves) <= _MOST_BANDS and len(places) > 1:
                 axes.fill_between(places, lows, highs, color=style["color"], alpha=0.13, linewidth=0)
             else:

@@ -1,5 +1,7 @@
 """Grids of images: adversarial examples and reconstructions."""
 
+import math
+
 import numpy
 import torch
 from matplotlib.figure import Figure
@@ -7,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robcaps_core import Model, Result, Split
-from robcaps_core.evaluation.labels import threat_label
+from robcaps_core.evaluation.labels import budget_label, threat_label
 from robcaps_core.evaluation.request import choose_samples
 from robcaps_figures.text import legible
 
@@ -26,8 +28,14 @@ def example_rows(result: Result) -> dict[str, list[Tile]]:
         rows["clean"].append((example.clean, result.class_name(int(result.records.label[position]))))
         rows["adversarial"].append((example.adversarial, result.class_name(int(result.records.fooled_as[position]))))
         stretched = 0.5 + difference / (2 * difference.abs().max().clamp_min(1e-12))
-        rows["difference"].append((stretched, f"{threat} {result.records.distance[position]:.3g}"))
+        rows["difference"].append((stretched, f"{threat} {_size(result, result.records.distance[position])}"))
     return rows
+
+
+def _size(result: Result, distance: float) -> str:
+    """As the tables write a budget, where the example uses all of one."""
+    budgets = (budget_label(point.eps) for point in result.points if math.isclose(distance, point.eps, rel_tol=1e-3))
+    return next((label for label in budgets if "/" in label), f"{distance:.3g}")
 
 
 def example_grid(result: Result, title: str) -> Figure:
