@@ -203,3 +203,27 @@ def test_the_examples_in_the_manual(tmp_path, text):
     document = read_document(written(tmp_path, text))
     exhibits = read_exhibits(document, expand(document, ()))
     assert sum(map(len, exhibits.values())) == len(re.findall(r"^\[\[(?!block)", text, re.M))
+
+
+@pytest.mark.parametrize(
+    ("pair", "message"),
+    [
+        ('first = { attack = "pgd" }, second = { attack = "bim" }', "at which `eps`"),
+        ('first = { attack = "pgd" }, second = { attack = "pgd" }, below = 2', "Both sides"),
+        ('first = { attack = "pgd" }, second = { attack = "fgsm" }, above = 5, below = 1', "Swap"),
+    ],
+)
+def test_a_claim_that_cannot_be_meant_is_refused(tmp_path, pair, message):
+    text = LENET + 'eps = [0.1]\nattacks = ["pgd", "fgsm", { name = "bim", eps = [0.1, 0.2] }]\n'
+    document = read_document(written(tmp_path, text + f'[[claim]]\ntitle = "C"\ncompare = [{{ {pair} }}]'))
+    with pytest.raises(robcaps.RobcapsError, match=message):
+        read_exhibits(document, expand(document, ()))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("epochs = 3", "train = { epochs"), ("steps = 3", "option of an attack"), ("eps = [0.1]", "need an attack")],
+)
+def test_a_key_out_of_place_is_shown_its_place(tmp_path, line, message):
+    with pytest.raises(robcaps.RobcapsError, match=message):
+        tasks_of(tmp_path, LENET + line)

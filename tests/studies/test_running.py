@@ -14,7 +14,7 @@ from robcaps.study.api import Study
 from robcaps_core import storage
 from robcaps_core.plugins.registry import registry
 from tests.cli.commands import in_one_line, robcaps_
-from tests.studies.tiny import TINY, TINY_TOML, run, verdicts
+from tests.studies.tiny import TINY, TINY_TOML, run, verdicts, watching
 from tests.toys import digits
 
 
@@ -211,3 +211,38 @@ def test_edited_source_outdates_only_what_it_determines(tmp_path, monkeypatch, p
     monkeypatch.setattr(Path, "read_bytes", lambda file: read(file) + b"\n" * (file == edited))
     _, diary = run(tmp_path)
     assert (diary.trained, len(diary.measured)) == (trainings, cells)
+
+
+def test_a_model_edited_during_the_study_is_not_filed_as_the_first(tmp_path, monkeypatch):
+    def write(layer):
+        layers = f"nn.Flatten(), nn.Linear(784, 10), nn.{layer}()"
+        (tmp_path / "net.py").write_text(f"from torch import nn\ndef make(): return nn.Sequential({layers})\n")
+
+    study = TINY | {"models": [f"{tmp_path / 'net.py'}:make"], "seeds": 2}
+    write("Identity")
+    with watching() as diary:
+        monkeypatch.setattr(diary, "note", lambda text: text.endswith("to go).") and write("Tanh"))
+        cells = robcaps.run_study(study, tmp_path / "out", report=False).cells
+    assert ["changed during the study" in cell.reason for cell in cells] == [True, True]
+    write("Identity")
+    assert verdicts(run(tmp_path / "out", study)[0]) == verdicts(run(tmp_path / "fresh", study)[0])
+
+
+def test_a_model_from_a_folder_without_init_is_trained_once_for_each_source(tmp_path):
+    (tmp_path / "bare_parts").mkdir()
+    (tmp_path / "net.py").write_text("from bare_parts.body import Net\ndef make(): return Net(784, 10)\n")
+    trained = []
+    for pixels in ("x", "x", "x * 2"):
+        (tmp_path / "bare_parts/body.py").write_text(
+            "from torch import nn\nclass Net(nn.Linear):\n"
+            f"    def forward(self, x): return super().forward(({pixels}).flatten(1))\n"
+        )
+        trained.append(run(tmp_path / "out", models=[f"{tmp_path / 'net.py'}:make"])[1].trained)
+    assert trained == [1, 0, 1]
+
+
+def test_given_weights_sit_out_a_defence_that_needs_training(tmp_path):
+    robcaps.save_model(robcaps.build_model("lenet", shape=(1, 28, 28), classes=10), tmp_path / "w.st")
+    study = TINY | {"models": [{"weights": str(tmp_path / "w.st")}, "lenet"], "defences": ["none", "pgd-at"]}
+    (reason,) = Study(study, tmp_path / "out").not_run
+    assert "not trained with pgd-at" in reason

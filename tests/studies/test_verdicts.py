@@ -1,6 +1,7 @@
 """The rule behind a verdict, and a table's figures, on results whose every sample is chosen."""
 
 import math
+from dataclasses import replace
 
 import numpy
 import pytest
@@ -52,6 +53,7 @@ AHEAD, BEHIND = [600, 610, 590], [500, 500, 500]
         ("inconclusive", (AHEAD, BEHIND), {"published": None}),
         ("inconclusive", (AHEAD, BEHIND), {"clean": 800}),
         ("inconclusive", ([501, 501, 501], BEHIND), {}),
+        ("inconclusive", ([505, 505, 505], BEHIND), {}),  # the interval clears 0, and p is 0.0625
         ("inconclusive", ([700, 700, 490], BEHIND), {}),
         ("held", ([501, 501, 501], BEHIND), {"bound": {"below": 2}}),
         ("not held", (AHEAD, BEHIND), {"bound": {"below": 2}}),
@@ -83,3 +85,17 @@ def test_a_table_gives_the_mean_and_deviation_beside_the_published_figure():
 )
 def test_the_crossover_is_interpolated(leads, expected):
     assert crossing([0, 0.01, 0.02], leads) == expected
+
+
+@pytest.mark.parametrize(
+    ("clean", "flags", "expected"), [(700, [], "held"), (100, ["near-chance: 10%"], "inconclusive")]
+)
+def test_a_defence_that_collapsed_has_not_helped(clean, flags, expected):
+    cells = [cell("a", seed, 0) for seed in range(3)]
+    for seed in range(3):
+        plain = cell("b", seed, 100, clean)
+        outcome = replace(plain.outcome, defence=[{"name": "pgd-at"}], flags=flags)
+        cells.append(replace(plain, labels=plain.labels | {"defence": "pgd-at"}, outcome=outcome))
+    pair = {"label": "", "first": {"model": "b"}, "second": {"model": "a"}, "above": 0}
+    claim = {"title": "", "caption": "", "untestable": "", "compare": [pair]}
+    assert make_verdicts([claim], [{"where": {"model": "a"}, "accuracy": 90}], cells)[0].rows[0][1] == expected

@@ -48,7 +48,6 @@ from .interfaces.model import Model as Model
 from .interfaces.model import ModelSpec as ModelSpec
 from .interfaces.model import ScoreKind as ScoreKind
 from .interfaces.model import as_logits as as_logits
-from .interfaces.plain_attack import PlainAttack as PlainAttack
 from .interfaces.report import Report as Report
 from .interfaces.routing import Capsules as Capsules
 from .interfaces.routing import Routing as Routing

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from robcaps_core import storage
 from robcaps_core.errors import RobcapsError, UnknownNameError
-from robcaps_core.inputs import check_not_black, checked_images
-from robcaps_core.inputs import checked_labels as checked_labels
+from robcaps_core.inputs import check_not_black, checked_images, checked_labels
 from robcaps_core.interfaces.dataset import Dataset, Split
 from robcaps_core.options import Choice
 from robcaps_core.plugins.registry import registry

@@ -48,10 +48,13 @@ def source_files(definitions: Iterable[object]) -> list[Path] | None:
         modules.update((getattr(item, "__module__", None) or "builtins").partition(".")[0] for item in lineage)
     files: list[Path] = []
     for name in sorted(modules - {"torch", "robcaps_core"} - set(sys.stdlib_module_names)):
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if file is None or not Path(file).is_file():
+        file, folders = (getattr(sys.modules.get(name), key, None) for key in ("__file__", "__path__"))
+        if file is None and folders:  # a package with no `__init__.py`
+            files += [source for folder in folders for source in sorted(Path(folder).rglob("*.py"))]
+        elif file is None or not Path(file).is_file():
             return None
-        files += module_files(Path(file))
+        else:
+            files += module_files(Path(file))
     return files
 
 

@@ -1,13 +1,18 @@
-"""How robust is an image classifier, really? This package is the core's API under a shorter name, with studies."""
+"""How robust is an image classifier, really? This is the core's API, with studies and a short way to write plugins."""
 
 import pkgutil
 from typing import Any
 
 import robcaps_core
 
-_OWN = {"run_study": "robcaps.study.api:run_study", "read_study": "robcaps.study.folder:read_study"}
+_OWN = {
+    "register": "robcaps.plugin_kit.registering:register",
+    "PlainAttack": "robcaps.plugin_kit.plain_attack:PlainAttack",
+    "run_study": "robcaps.study.api:run_study",
+    "read_study": "robcaps.study.folder:read_study",
+}
 
-__all__ = [*robcaps_core.__all__, *_OWN]
+__all__ = sorted({*robcaps_core.__all__, *_OWN})
 
 
 def __getattr__(name: str) -> Any:

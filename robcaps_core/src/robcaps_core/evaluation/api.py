@@ -14,31 +14,21 @@ from robcaps_core.datasets import DataLike, as_split
 from robcaps_core.devices import DeviceLike, device_name
 from robcaps_core.evaluation import request
 from robcaps_core.evaluation.detection import sweep_for
+from robcaps_core.evaluation.example_file import Example
 from robcaps_core.evaluation.examples import Found, find_examples
 from robcaps_core.evaluation.flags import FEWEST_FOR_CHANCE, attack_flags, model_flags, sweep_flags
 from robcaps_core.evaluation.identity import key_of
 from robcaps_core.evaluation.job import Job
 from robcaps_core.evaluation.ledger import open_ledger
 from robcaps_core.evaluation.outcome import Outcome
-from robcaps_core.evaluation.plan import Plan, check_attack_is_named, checked_request, read_attack
+from robcaps_core.evaluation.plan import Plan, checked_request, read_attack
 from robcaps_core.evaluation.provenance import describe_attack, describe_data, describe_defences, describe_model
-from robcaps_core.evaluation.result import Example, Point, Result
+from robcaps_core.evaluation.result import Point, Result
 from robcaps_core.evaluation.victim import under_attack
 from robcaps_core.interfaces.attack import Attack
 from robcaps_core.options import Choice
 from robcaps_core.progress import listener
 from robcaps_core.storage import PathLike
-
-__all__ = [
-    "at_full_strength",
-    "attack",
-    "check_attack_is_named",
-    "checked_request",
-    "describe_run",
-    "evaluate",
-    "read_attack",
-    "result_of",
-]
 
 
 def evaluate(

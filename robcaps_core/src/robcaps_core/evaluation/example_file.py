@@ -13,11 +13,9 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from robcaps_core import storage
 from robcaps_core.errors import first_line
+from robcaps_core.models.checkpoints import write_tensors
 from robcaps_core.progress import listener
-
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -36,15 +34,14 @@ def examples_path(results_path: Path) -> Path:
 def save_examples(entries: Sequence[Mapping[str, Any]], examples: Sequence[Sequence[Example]], beside: Path) -> None:
     """Each image is filed under a hash of its stored result, so no other result can be shown with it."""
     pairs = {
-        f"{key}/{example.position}": torch.stack([example.clean, example.adversarial]).float().contiguous().cpu()
+        f"{key}/{example.position}": torch.stack([example.clean, example.adversarial]).float()
         for key, pictured in zip(map(_key, entries), examples, strict=True)
         for example in pictured
     }
-    if not pairs:
+    if pairs:
+        write_tensors(examples_path(beside), pairs, {})
+    else:
         examples_path(beside).unlink(missing_ok=True)
-        return
-    with storage.atomically(examples_path(beside)) as temporary:
-        temporary.write_bytes(safetensors.torch.save(pairs, {"robcaps": json.dumps({"format": FORMAT})}))
 
 
 def load_examples(entries: Sequence[Mapping[str, Any]], beside: Path) -> list[list[Example]]:

@@ -5,11 +5,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from robcaps_core.datasets import DataLike, as_split, checked_labels
+from robcaps_core.datasets import DataLike, as_split
 from robcaps_core.devices import DeviceLike
 from robcaps_core.errors import RobcapsError
 from robcaps_core.evaluation import request
 from robcaps_core.evaluation.victim import Victim, under_attack
+from robcaps_core.inputs import checked_labels
 from robcaps_core.interfaces.attack import Attack
 from robcaps_core.interfaces.dataset import Split
 from robcaps_core.interfaces.model import Model

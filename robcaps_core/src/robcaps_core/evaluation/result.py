@@ -11,8 +11,7 @@ import numpy
 
 from robcaps_core import storage
 from robcaps_core.errors import RobcapsError, first_line
-from robcaps_core.evaluation.example_file import Example as Example
-from robcaps_core.evaluation.example_file import load_examples, save_examples
+from robcaps_core.evaluation.example_file import Example, load_examples, save_examples
 from robcaps_core.evaluation.metrics import proportion
 from robcaps_core.interfaces.metric import Finding, Records
 from robcaps_core.plugins.registry import registry

@@ -21,7 +21,7 @@ from robcaps_core.evaluation.examples import find_examples
 from robcaps_core.evaluation.flags import attack_flags
 from robcaps_core.evaluation.job import Job
 from robcaps_core.evaluation.labels import model_labels
-from robcaps_core.evaluation.plan import Plan
+from robcaps_core.evaluation.plan import Plan, read_attack
 from robcaps_core.evaluation.provenance import describe_attack
 from robcaps_core.evaluation.result import Result
 from robcaps_core.evaluation.transfer_result import Source, Transfer
@@ -62,7 +62,7 @@ def transfer(
     ]
     seed = parse_seed(seed)
     chosen = api.at_full_strength(attack)
-    name, attacker, targets = api.read_attack(chosen, options, targets, split)
+    name, attacker, targets = read_attack(chosen, options, targets, split)
     indices = request.choose_samples(split, samples, seed)
     budgets, unfit = check_transfer(modules, name, attacker, eps, split, len(indices))
 
@@ -80,7 +80,7 @@ def transfer(
             raise RobcapsError(f"The models must score the same classes, and they have {sorted(counts)} of them.")
         for position in sorted(set(range(len(modules))) - set(unfit)):
             # An attack settles its options for one model, so each source gets its own.
-            _, attacker, _ = api.read_attack(chosen, options, targets, split)
+            _, attacker, _ = read_attack(chosen, options, targets, split)
             started, job = time.perf_counter(), jobs[position]
             try:
                 with seeded(seed, job.victim.device):

@@ -76,13 +76,6 @@ def read_weights(given: storage.PathLike) -> tuple[dict[str, Tensor], ModelCard 
         ) from error
 
 
-def is_checkpoint(path: Path) -> bool:
-    try:
-        return read_weights(path)[1] is not None
-    except RobcapsError:
-        return False
-
-
 def _state_dict_in(stored: object, path: Path) -> dict[str, Tensor]:
     if isinstance(stored, Mapping):
         if stored and all(isinstance(key, str) and isinstance(value, Tensor) for key, value in stored.items()):

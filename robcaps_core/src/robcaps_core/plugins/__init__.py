@@ -1,1 +1,1 @@
-"""Declaring and finding plugins. Only `functions` imports torch."""
+"""Declaring and finding plugins. Nothing here imports torch."""

@@ -1,10 +1,10 @@
 """Finding plugins by kind and name."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from importlib import metadata
-from typing import Any, TypeVar, overload
+from typing import Any
 
 import pluggy
 
@@ -13,8 +13,6 @@ from robcaps_core.options import Choice
 from robcaps_core.plugins import builtin, declaration
 from robcaps_core.plugins.declaration import API_VERSION, Plugin
 from robcaps_core.progress import listener
-
-Target = TypeVar("Target", bound=Callable[..., Any] | Plugin)
 
 SCRIPT = "this program"
 _RUN_UNASKED = ("metric", "report", "writer", "objective")  # any run may load all of these
@@ -61,7 +59,7 @@ class Registry:
     def register(self, plugin: Plugin) -> None:
         """Add a plugin for the package that is being read or, failing that, for the script."""
         if not isinstance(plugin, Plugin):
-            raise PluginError(f"Its hook must register a `robcaps.Plugin`, not a {type(plugin).__name__}.")
+            raise PluginError(f"A hook or a script must register a `robcaps.Plugin`, not a {type(plugin).__name__}.")
         if self._declaring is not None:
             self._declaring.append(plugin)
         elif others := [package for package in self._packages(plugin) if package != SCRIPT]:
@@ -181,27 +179,6 @@ def core_version() -> str:
     return next((distribution.version for distribution in distributions if distribution), "unknown")
 
 
-@overload
-def register(target: Target, /, **declared: Any) -> Target: ...
-@overload
-def register(kind: str, target: Target, /, **declared: Any) -> Target: ...
-@overload
-def register(kind: str, name: str, target: Target, /, **declared: Any) -> Target: ...
-@overload
-def register(*kind_and_name: str, **declared: Any) -> Callable[[Target], Target]: ...
-def register(*given: Any, **declared: Any) -> Any:
-    """Add a class, a function or a `Plugin` from a script, with no package around it. Doing so again replaces it.
-
-    `register([kind, [name,]] target)` returns the target, and without one is a decorator. Keywords are those of
-    `Plugin`. A class's kind comes from its base, and a name and summary from the target's own.
-    """
-    if not given or isinstance(given[-1], str):
-        return lambda target: register(*given, target, **declared)
-    *kind_and_name, target = given
-    if isinstance(target, Plugin):
-        registry().register(target)
-    else:
-        from robcaps_core.plugins.functions import declare  # it imports torch
-
-        registry().register(declare(target, *kind_and_name, **declared))
-    return target
+def register(plugin: Plugin) -> None:
+    """Add a plugin from a script, with no package around it. Doing so again replaces it."""
+    registry().register(plugin)

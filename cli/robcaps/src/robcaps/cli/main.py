@@ -11,7 +11,6 @@ import click
 from robcaps.cli import catalogue, doctor, export, plugin, report, run, study, train, transfer
 from robcaps.cli.completion import add_completion
 from robcaps.cli.failures import FAILURE, explain
-from robcaps.cli.faults import naming_faults
 from robcaps.cli.terminal import TerminalListener, complain
 from robcaps_core import distributed
 from robcaps_core.plugins.registry import core_version
@@ -30,13 +29,12 @@ class Commands(click.Group):
                 stack.enter_context(reporting_to(Listener() if distributed.rank() else TerminalListener()))
                 if distributed.rank():
                     stack.enter_context(redirect_stdout(io.StringIO()))
-                with naming_faults():
-                    return super().invoke(context)
+                return super().invoke(context)
             except (BrokenPipeError, click.exceptions.Exit):
                 raise
             except distributed.PeerError:
                 context.exit(FAILURE)  # the process that failed says why
-            except (Exception, KeyboardInterrupt) as error:
+            except (Exception, KeyboardInterrupt, SystemExit) as error:
                 line, status = explain(error)
                 if distributed.is_first_to_fail():
                     if line is None:

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import click
 
-from robcaps.cli.settings import share_out
+from robcaps.cli.settings import read_settings, share_out
 from robcaps.cli.terminal import complain, show
 from robcaps.plugin_kit.scaffold import COMMANDS, scaffold
 from robcaps.plugin_kit.sources import chosen_plugins
-from robcaps_core.errors import RobcapsError
 from robcaps_core.options import Choice
 from robcaps_core.plugins.declaration import KINDS
 
@@ -42,11 +41,7 @@ def check(words: tuple[str, ...], kind: str | None, assignments: tuple[str, ...]
     Give plugins' names, or the folders of packages, which need not be installed. The default is the package in this
     folder or, if there is none, every installed package that did not come with robcaps.
     """
-    if not all("=" in assignment for assignment in assignments):
-        raise RobcapsError("--set takes option=value, such as steps=100.")
-    values = {
-        key.strip().lower().replace("-", "_"): value for key, value in (item.split("=", 1) for item in assignments)
-    }
+    values = {name: value for scope in read_settings(assignments, "attack").values() for name, value in scope.items()}
     declared = chosen_plugins(words, kind)
     choices = share_out("plugin", [each for _, each in declared], values) if values else None
 

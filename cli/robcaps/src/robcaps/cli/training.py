@@ -11,7 +11,7 @@ from robcaps.cli.settings import Settings
 from robcaps.cli.terminal import chatter_to_stderr, show, show_json, table
 from robcaps_core import Model, RobcapsError, Split, distributed, evaluate, save_model, storage, train
 from robcaps_core.evaluation.labels import budget_label
-from robcaps_core.models.checkpoints import is_checkpoint
+from robcaps_core.models.checkpoints import read_weights
 from robcaps_core.options import parse_seed
 from robcaps_core.progress import listener
 
@@ -71,10 +71,17 @@ def _checkpoint_path(out: str | None, seed: int | None) -> Path | None:
     if path.is_dir() or out.endswith("/"):
         raise RobcapsError(f"--out names a file, such as {path / 'model.safetensors'}, and {out} is a folder.")
     path = path if seed is None else path.with_stem(f"{path.stem}-seed{seed}")
-    if path.exists() and not is_checkpoint(path):
+    if path.exists() and not _is_checkpoint(path):
         raise RobcapsError(f"{path} exists and is not a robcaps checkpoint, so it is left alone. Choose another name.")
     storage.writable_folder(path.parent)
     return path
+
+
+def _is_checkpoint(path: Path) -> bool:
+    try:
+        return read_weights(path)[1] is not None
+    except RobcapsError:
+        return False
 
 
 def _write(model: Model, test: Split, path: Path) -> None:

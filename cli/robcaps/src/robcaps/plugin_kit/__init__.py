@@ -1,1 +1,1 @@
-"""For authors of plugins: templates, contract checks, and finding out which installed plugins cannot be imported."""
+"""For authors of plugins: the short form of `register`, templates, and checks."""

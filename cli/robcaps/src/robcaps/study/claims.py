@@ -14,6 +14,7 @@ from robcaps_core.evaluation.result import Result
 HELD, NOT_HELD, INCONCLUSIVE, NOT_TESTED = "held", "not held", "inconclusive", "not tested"
 FEWEST_SEEDS = 3
 MOST_POINTS_OFF = 2.0
+_LEVEL = 0.05
 _RULE = (
     f"A verdict needs {FEWEST_SEEDS} seeds, and clean accuracy within {MOST_POINTS_OFF:g} points of the published one. "
     "It then needs the paired 95% interval, and every seed, on one side of the claim's bound."
@@ -43,7 +44,10 @@ def make_verdicts(claims: Sequence[Declared], published: Sequence[Declared], cel
             for pair, item in zip(claim["compare"], evidence, strict=True)
         ]
     columns = ["Claim", "Comparison", "First", "Second", "Difference in points", "p", "Verdict", "Why"]
-    caption = "Accuracy on the same images. The difference is the first's less the second's, with its 95% interval."
+    caption = (
+        "Accuracy on the same images. The difference is the first's less the second's, with its deviation over any "
+        "seeds and its 95% interval."
+    )
     tables = [
         Table("Claims", _RULE, ["Claim", "Verdict", "Note"], summary),
         Table("Evidence", caption, columns, details),
@@ -73,11 +77,13 @@ def _weigh(pair: Declared, published: Sequence[Declared], cells: Sequence[Cell])
     found = compare(*sides, (budget_of(selectors[0], sides[0][0]), budget_of(selectors[1], sides[1][0])))
     low, high = (100 * end for end in found.interval)
     figures = [f"{fmean(reading.value for reading in side if reading):.1%}" for side in readings]
-    figures += [f"{100 * found.difference:+.1f} ({low:+.1f} to {high:+.1f})", f"{found.p_value:.2g}"]
+    spread = "" if found.spread is None else f" ± {100 * found.spread:.1f}"
+    figures += [f"{100 * found.difference:+.1f}{spread} ({low:+.1f} to {high:+.1f})", f"{found.p_value:.2g}"]
     # A model that brings its own weights is the same at every seed.
     trainings = min(len({result.model["weights_sha256"] for result in side}) for side in sides)
     doubts = [f"{trainings} of {FEWEST_SEEDS} seeds."] if trainings < FEWEST_SEEDS else []
     doubts += _accuracy_doubts(selectors, seeds, published, cells)
+    doubts += _collapse_doubts(sides)
     return _Evidence(INCONCLUSIVE, " ".join(doubts), figures) if doubts else _Evidence(*_judge(found, pair), figures)
 
 
@@ -85,11 +91,22 @@ def _judge(found: Comparison, pair: Declared) -> tuple[str, str]:
     # The interval takes the trained models as given, so each seed must agree with it as well.
     points = [100 * difference for difference in (*found.interval, *found.per_seed)]
     above, below = pair.get("above", -float("inf")), pair.get("below", float("inf"))
+    if 0 in (above, below) and found.p_value >= _LEVEL:  # the interval is approximate, and the test exact
+        return INCONCLUSIVE, "The paired test does not show a difference."
     if above < min(points) and max(points) < below:
         return HELD, ""
     if max(points) <= above or min(points) >= below:
         return NOT_HELD, ""
     return INCONCLUSIVE, "The interval, or the seeds, lie on both sides of the bound."
+
+
+def _collapse_doubts(sides: Sequence[Sequence[Result]]) -> list[str]:
+    """No published accuracy bounds a defended model, and one that always names one class beats a broken rival."""
+    return [
+        f"The {name} is defended, and near chance on clean images."
+        for name, side in zip(("first", "second"), sides, strict=True)
+        if any(result.defence and flag.startswith("near-chance:") for result in side for flag in result.flags)
+    ]
 
 
 def _accuracy_doubts(

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robcaps.study.disk import disk_is_full
 from robcaps.study.grid import Data, identify
 from robcaps.study.recent import Recent
 from robcaps_core.datasets import load_dataset
 from robcaps_core.errors import RobcapsError
 from robcaps_core.interfaces.dataset import Split
-from robcaps_core.storage import PathLike
+from robcaps_core.storage import PathLike, disk_is_full
 
 _SPLITS_KEPT = 4
 _IMAGES_AT_ONCE = 256

@@ -11,6 +11,7 @@ from robcaps.study.section import Section, located, nearest
 from robcaps_core.errors import RobcapsError, UnknownNameError
 from robcaps_core.options import Choice
 from robcaps_core.plugins.registry import registry
+from robcaps_core.training.recipe import Recipe
 
 StudyLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -67,9 +68,19 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise RobcapsError(f"{path} is not valid TOML: {error}. {hint}") from error
 
 
+def _check_options_are_in_place(top: Section) -> None:
+    """The nearest key to `steps` and to `epochs` is `eps`, which would mislead."""
+    for key in top.without(_KEYS):
+        if key in Recipe().to_dict():
+            raise RobcapsError(f"{key!r} is a setting of the training. Write train = {{ {key} = ... }}.")
+        if key in ("steps", "step_size", "restarts", "norm", "targeted"):
+            raise RobcapsError(f'{key!r} is an option of an attack. Write attacks = [{{ name = "pgd", {key} = ... }}].')
+
+
 def _at_scale(given: Mapping[str, Any], scale: str | None, origin: str, folder: Path, *, is_file: bool) -> Document:
     """The keys of `[scale.NAME]` replace those at the top, and its `train` settings are added to theirs."""
     with located(origin):
+        _check_options_are_in_place(Section(given, "A study"))
         content = Section(given, "A study", (*_KEYS, "scale"))
         scales = {}
         for name, changes in Section(content.pop("scale", {}), "scale").items():

@@ -78,6 +78,9 @@ class _Reader:
             ):
                 raise RobcapsError("A claim compares the accuracies of models under their own attacks.")
             bounds = {key: parse_number(pair[key], key) for key in ("above", "below") if key in pair} or {"above": 0}
+            if bounds.get("above", -math.inf) >= bounds.get("below", math.inf):
+                raise RobcapsError("No difference is both above and below those bounds. Swap them.")
+            self._check_sides(*sides.values())
             comparisons.append({"label": pair.text("label"), **sides, **bounds})
         return self._titled(section) | {"compare": comparisons, "untestable": section.text("untestable")}
 
@@ -87,6 +90,18 @@ class _Reader:
         if not 1 < accuracy <= 100:
             raise RobcapsError(f"accuracy is a percentage such as 91.52, not {accuracy:g}.")
         return {"where": self._selector(section), "accuracy": accuracy}
+
+    def _check_sides(self, first: Selector, second: Selector) -> None:
+        if first == second:
+            raise RobcapsError(f"Both sides are {_described(first)}. Say in `first` and `second` how they differ.")
+        largest = {
+            task.eps[-1]
+            for side in (first, second)
+            for task in self._tasks
+            if task.eps and "eps" not in side and side.get("figure") != CLEAN and matches(side, task.block, task.labels)
+        }
+        if len(largest) > 1:
+            raise RobcapsError("The two sides have different largest budgets. Say at which `eps` they are compared.")
 
     def _titled(self, section: Section) -> dict[str, Any]:
         return {"title": section.text("title", None), "caption": section.text("caption")}

@@ -109,6 +109,8 @@ def expand(document: Document, allowed_code: Collection[Path]) -> list[Task]:
                 blocks.append(_Block(name, Section(top | own, ""), settings.then(Settings.read(own)), reader))
             if (size := size + blocks[-1].size) > MOST_CELLS:
                 raise RobcapsError(f"The study has {size:,} cells or more, and the limit is {MOST_CELLS:,}.")
+        if settings.eps and not any("attacks" in Section(given, "") for given in (top, *top.listed("block"))):
+            raise RobcapsError('Budgets need an attack. Add one, as in attacks = ["pgd"].')
         tasks = [task for block in blocks for task in block.tasks()]
         for (block_name, _, _), count in Counter((t.block, tuple(t.labels.values()), t.seed) for t in tasks).items():
             if count > 1:

@@ -19,6 +19,7 @@ from robcaps_core.evaluation import request
 from robcaps_core.evaluation.identity import evaluation_key
 from robcaps_core.models import building
 from robcaps_core.models.card import ModelCard
+from robcaps_core.models.factories import factory_source_hash, names_a_file
 from robcaps_core.progress import listener
 from robcaps_core.training.api import choose_recipe
 from robcaps_core.training.cache import cache_path
@@ -37,6 +38,7 @@ class Rehearsal:
     card: ModelCard
     has_votes: bool
     stamp: tuple[int, int] | None = None  # of the file of given weights
+    own_source: str = ""
 
 
 @dataclass
@@ -66,6 +68,14 @@ def untrained(subject: Subject, library: Library) -> Model:
     test = library.split(subject.data, "test")
     architecture = {"routing": subject.routing, "mean": subject.mean, "std": subject.std}
     return building.build_model(subject.model, shape=test.shape, classes=class_count(test), seed=0, **architecture)
+
+
+def own_source(subject: Subject, library: Library) -> str:
+    """The hash of a user's model files. They are run afresh for each model, so an edit takes effect at once."""
+    if subject.model is None or not names_a_file(subject.model.name):
+        return ""
+    untrained(subject, library)  # which imports what the file imports
+    return factory_source_hash(subject.model.name)
 
 
 def obtain(subject: Subject, library: Library, device: torch.device) -> Model:
@@ -153,11 +163,20 @@ class _Planner:
         if subject.variant in self._refusals:
             raise _MisfitError(self._refusals[subject.variant])
         if subject.variant not in self.plan.rehearsals:
-            self.plan.rehearsals[subject.variant] = self._given(subject) if subject.weights else self._to_train(subject)
+            rehearsal = self._given(subject) if subject.weights else self._to_train(subject)
+            self.plan.rehearsals[subject.variant] = replace(rehearsal, own_source=own_source(subject, self._library))
         return self.plan.rehearsals[subject.variant]
 
     def _given(self, subject: Subject) -> Rehearsal:
-        stamp, model = weights_stamp(subject), obtain(subject, self._library, self._device)
+        stamp = weights_stamp(subject)
+        try:
+            model = obtain(subject, self._library, self._device)
+        except RobcapsError as error:
+            if not subject.defences or isinstance(error, UnavailableError):
+                raise
+            obtain(replace(subject, defences=()), self._library, self._device)  # raises if the weights are at fault
+            self._refusals[subject.variant] = str(error)
+            raise _MisfitError(str(error)) from error
         return replace(_rehearsed(model, self._code(model, subject), {"dataset": "given"}), stamp=stamp)
 
     def _to_train(self, subject: Subject) -> Rehearsal:

@@ -11,14 +11,13 @@ import filelock
 import torch
 
 from robcaps.study.data import Library
-from robcaps.study.disk import disk_is_full
 from robcaps.study.folder import State
 from robcaps.study.grid import Subject, Task
 from robcaps.study.ledger import Ledger
-from robcaps.study.plan import evaluation_keywords, obtain, weights_stamp
+from robcaps.study.plan import evaluation_keywords, obtain, own_source, weights_stamp
 from robcaps.study.recent import Recent
 from robcaps_core import Model, Result, RobcapsError, Transfer, evaluate, load_model, save_model, storage, transfer
-from robcaps_core.errors import first_line
+from robcaps_core.errors import reason_of
 from robcaps_core.progress import listener
 
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -72,10 +71,10 @@ class Worker:
         except (_BusyError, BrokenPipeError):
             raise
         except Exception as error:  # any plugin or user's model may be at fault, and the other cells go on
-            if disk_is_full(error):
+            if storage.disk_is_full(error):
                 raise
-            listener().note(f"Failed: {task}. {_reason(error)}")
-            return State("failed", _reason(error), traceback=traceback.format_exc())
+            listener().note(f"Failed: {task}. {reason_of(error)}")
+            return State("failed", reason_of(error), traceback=traceback.format_exc())
 
     def _measure(self, task: Task, left: int) -> str:
         for subject in task.subjects:
@@ -110,10 +109,11 @@ class Worker:
             raise RobcapsError(self._untrainable[key])
         with self._holding(key):
             if self._ledger.weights_hash(subject) is None:
+                self._check_source(subject)
                 try:
                     model = obtain(subject, self._library, self._device)
                 except Exception as error:
-                    self._untrainable[key] = _reason(error)
+                    self._untrainable[key] = reason_of(error)
                     raise
                 _clear_partial_writes(self._folder.weights(key).parent)
                 save_model(model, self._folder.weights(key))
@@ -122,6 +122,7 @@ class Worker:
         key = self._ledger.plan.model_key(subject)
 
         def load() -> Model:
+            self._check_source(subject)
             if subject.weights:
                 if weights_stamp(subject) != self._ledger.plan.rehearsals[subject.variant].stamp:
                     raise RobcapsError(f"{subject.weights} changed during the study. Repeat the command.")
@@ -129,6 +130,10 @@ class Worker:
             return load_model(subject.model, weights=self._folder.weights(key), device=self._device)
 
         return self._models.get(f"{key} {self._ledger.weights_hash(subject)}", load)
+
+    def _check_source(self, subject: Subject) -> None:
+        if own_source(subject, self._library) != self._ledger.plan.rehearsals[subject.variant].own_source:
+            raise RobcapsError(f"The source of {subject.title} changed during the study. Repeat the command.")
 
     @contextmanager
     def _holding(self, key: str) -> Iterator[None]:
@@ -143,10 +148,6 @@ class Worker:
             yield
         finally:
             lock.release()
-
-
-def _reason(error: Exception) -> str:
-    return str(error) if isinstance(error, RobcapsError) else first_line(error)
 
 
 def _clear_partial_writes(folder: Path) -> None:

@@ -53,7 +53,7 @@ _SCALES = {
     "small": _Scale(
         sets=(
             replace(MNIST, models=_NO_SHALLOW, defence=_DIGIT_DEFENCE),
-            replace(GTSRB, models=_NO_SHALLOW, routings=()),
+            replace(GTSRB, models=_NO_SHALLOW, routings=("3d", "none")),
             replace(CIFAR, routings=("3d", "none")),
         ),
         seeds=1,
@@ -64,7 +64,8 @@ _SCALES = {
         cw_samples=40,
         pgd_steps=10,
         cw={"searches": 1},
-        note="At this scale each model sees 10,000 to 25,000 images, and adversarial training is on MNIST, at 0.1.",
+        note="At this scale each model sees 10,000 to 25,000 images, and adversarial training is on MNIST, at 0.1. "
+        "The models share their schedule and augmentation, but each keeps its own peak learning rate.",
     ),
     "full": _Scale(
         sets=(replace(CIFAR, resize=64, defence=_PAPER_DEFENCE), replace(GTSRB, defence=_PAPER_DEFENCE), MNIST),

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 import robcaps_core as robcaps
 from robcaps.plugin_kit.contracts.check import Rules, option_names, refusal, require, shortened
+from robcaps.plugin_kit.plain_attack import PlainAttack
 from robcaps_core import Attack, Choice, Found, Result
 from robcaps_core.devices import generator_states
 from robcaps_core.evaluation.request import make_attack
@@ -179,7 +180,7 @@ def aims_at_a_target_or_refuses(choice: Choice) -> str | None:
     targets = model(images).topk(2).indices[:, 1]
     if reason := refusal(lambda: _attack(choice, model, images, labels, targets=targets)):
         return reason
-    if "gradients" in (attack := _made(choice)).needs or isinstance(attack, robcaps.PlainAttack):
+    if "gradients" in (attack := _made(choice)).needs or isinstance(attack, PlainAttack):
         fork = _Fork()
         found = _attack(choice, fork, fork.image, torch.tensor([0]), targets=torch.tensor([2]))
         require(found.success, "It missed a target within easy reach. Aim at `trial.targets`, as `trial.probe` does.")

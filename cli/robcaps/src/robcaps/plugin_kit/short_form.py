@@ -10,6 +10,7 @@ from typing import Any
 import numpy
 from torch import Tensor, nn
 
+from robcaps.plugin_kit.plain_attack import PlainAttack
 from robcaps_core.attack_options import AttackOptions, GradientOptions
 from robcaps_core.datasets import as_split
 from robcaps_core.errors import PluginError, RobcapsError
@@ -20,7 +21,6 @@ from robcaps_core.interfaces.defence import Defence
 from robcaps_core.interfaces.kernel import Kernel
 from robcaps_core.interfaces.metric import Figure, Finding, Metric, Records
 from robcaps_core.interfaces.model import Model, ModelSpec
-from robcaps_core.interfaces.plain_attack import PlainAttack
 from robcaps_core.interfaces.report import Report
 from robcaps_core.interfaces.routing import Routing
 from robcaps_core.interfaces.threat import ThreatModel
