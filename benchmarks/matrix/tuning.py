@@ -2,6 +2,7 @@
 
 import functools
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -42,28 +43,28 @@ def half_budget(subject: str, norm: str, settings: Settings) -> float:
 
 
 def batch_size(subject: str, count: int, settings: Settings) -> int:
-    """The best of the doubling sizes for PGD on the textbook model. The search ends once they stop gaining."""
+    """The best of the doubling sizes for PGD on the textbook model.
 
-    def find() -> int:
-        model, images, labels = _textbook_job(subject, count, settings)
-        smallest = 64 if settings.on_gpu else 4
-        sizes = [smallest * 2**power for power in range(count.bit_length()) if smallest * 2**power < count]
-        costs: dict[int, float] = {}
-        for size in [*sizes, count]:
-            batch = model, images[:size], labels[:size]
-            try:
-                costs[size] = _seconds(peers.TORCHATTACKS["pgd"], *batch, 2, settings) / size
-            except torch.OutOfMemoryError:
-                break
-            # One worse size may be noise, so two must be, unless the first was both slow and far worse.
-            is_hopeless = costs[size] * size > 0.5 and costs[size] > 1.2 * min(costs.values())
-            if is_hopeless or size >= 4 * min(costs, key=costs.get):
-                break
-        return min(costs, key=costs.get)
-
+    Each is timed in a fresh process, as a run is, since the allocator's history can favour one size by a third.
+    """
     if count <= 4 or settings.trial:
         return count
-    return _kept(subject, f"batch size for {count} images on {settings.hardware}", find)
+
+    def cost(size: int) -> float:
+        try:
+            return _seconds(peers.TORCHATTACKS["pgd"], *_textbook_job(subject, size, settings), 3, settings) / size
+        except torch.OutOfMemoryError:
+            return sys.float_info.max
+
+    smallest, largest = (64, count) if settings.on_gpu else (4, min(count, 512))
+    sizes = [smallest * 2**power for power in range(count.bit_length()) if smallest * 2**power < largest]
+    costs: dict[int, float] = {}
+    for size in [*sizes, largest]:
+        key = f"seconds an image at batch {size} on {settings.hardware}"
+        costs[size] = _kept(subject, key, functools.partial(cost, size))
+        if costs[size] * size > 0.8 and costs[size] > 1.2 * min(costs.values()):  # slow, and getting worse
+            break
+    return min(costs, key=costs.__getitem__)
 
 
 def fastest_toolkit(subject: str, attack: str, norm: str, size: int, settings: Settings) -> str:

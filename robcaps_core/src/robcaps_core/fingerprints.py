@@ -1,6 +1,5 @@
 """Hashes of what determines a result: tensors, settings and source code."""
 
-import functools
 import hashlib
 import inspect
 import json
@@ -13,8 +12,6 @@ import torch
 from torch import Tensor
 
 from robcaps_core.plugins.registry import core_version
-
-_core_version = functools.cache(core_version)  # a look-up reads every installed distribution
 
 
 def tensor_hash(tensors: Iterable[Tensor]) -> str:
@@ -69,7 +66,7 @@ def files_hash(files: Iterable[Path]) -> str:
 def versions() -> dict[str, str]:
     """The versions that can change a number."""
     return {
-        "robcaps": _core_version(),
+        "robcaps": core_version(),
         "torch": str(torch.__version__),
         "numpy": numpy.__version__,
         "python": ".".join(map(str, sys.version_info[:3])),

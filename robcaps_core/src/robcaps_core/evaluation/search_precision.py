@@ -17,7 +17,7 @@ from robcaps_core.precision import MixedPrecision, bfloat16_is_faster, without_t
 T = TypeVar("T")
 
 CHECKED_IMAGES = 16
-# Shorter jobs would not repay the work. Lowering is checked on some images, and so counts passes for each of them.
+# Shorter jobs would not repay the work. Lowering takes this many for each image that it is checked on.
 _FEWEST_PASSES = 32
 _FEWEST_VALUES = 2**19  # in a smaller pass, looking at each call costs more than it saves
 _KEPT_PROGRESS = 0.98
@@ -38,7 +38,9 @@ def choose_precision(victim: Victim, attack: Attack[Any], images: Tensor, labels
         if _lower(victim, layers, lambda: _behaviour(victim, attack, few)) is None:
             raise RobcapsError("This model does not run under bfloat16 autocast. Set precision=float32.")
         return wanted
-    worthwhile = attack.passes > 1 and passes >= _FEWEST_PASSES * len(images) and not is_light and not victim.is_random
+    worthwhile = (
+        attack.passes > 1 and passes >= _FEWEST_PASSES * CHECKED_IMAGES and not is_light and not victim.is_random
+    )
     if wanted == "auto" and worthwhile and attack.may_round and bfloat16_is_faster(victim.device):
         follows_gradient = "gradients" in attack.needs
         measure, agrees = (_gradient, _keeps_progress) if follows_gradient else (_scores, _keeps_scores)

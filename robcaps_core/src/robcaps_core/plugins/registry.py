@@ -25,12 +25,14 @@ class Registry:
         self._providers: dict[tuple[str, str], dict[str, Plugin]] = {}
         self._declaring: list[Plugin] | None = None
         self._excused: set[str] = set()
+        self.version = "unknown"  # of whichever distribution holds the core: the bundle, or the core alone
         self.broken: dict[str, str] = {}
         self.outside: dict[str, str] = {}  # the distribution of each package that did not come with the core
 
     def discover(self) -> None:
         """Call the hook of each installed package on its own, so that a broken one stops no other."""
         found = sorted(metadata.entry_points(group="robcaps"), key=lambda point: point.module != builtin.__name__)
+        self.version = next((point.dist.version for point in found if point.name == "core" and point.dist), "unknown")
         homes = {dist: dist.name for dist in {point.dist for point in found} if dist}
         for point in found:
             home = homes[point.dist] if point.dist else point.module
@@ -174,9 +176,7 @@ def registry() -> Registry:
 
 
 def core_version() -> str:
-    """The version of whichever distribution holds the core: the bundle, or the core alone."""
-    distributions = (entry_point.dist for entry_point in metadata.entry_points(group="robcaps", name="core"))
-    return next((distribution.version for distribution in distributions if distribution), "unknown")
+    return registry().version
 
 
 def register(plugin: Plugin) -> None:
