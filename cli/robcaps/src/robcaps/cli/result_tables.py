@@ -96,4 +96,5 @@ def _show_points(result: Result) -> None:
     pairs = result.provenance.get("pairs", {})
     if pairs.get("inferred"):
         inferred = f"{pairs['inferred']:,} survivals are inferred from a larger budget"
+        inferred += f", and {pairs['cut_short']:,} runs were cut short" if pairs.get("cut_short") else ""
         show(f"{inferred}; an audit of {pairs['audited']} more broke none.", style="dim")
