@@ -42,17 +42,28 @@ def with_graphs(monkeypatch):
 
     def start(capture=Recorded):
         made, examine = [], victim.Victim._examine
-        monkeypatch.setattr(victim.Victim, "_examine", lambda self, x: examine(self, x) or setattr(self, "graphs", {}))
+
+        def as_on_a_gpu(self, examples):
+            examine(self, examples)
+            self.graphs, self.smallest_batch = {}, 2
+
+        monkeypatch.setattr(victim.Victim, "_examine", as_on_a_gpu)
         monkeypatch.setattr(graphs.Replayed, "_capture", lambda s, x: made.append(capture(s._forward, x)) or made[-1])
         return made
 
     return start
 
 
-def test_buckets_are_few_and_waste_at_most_half_again():
-    sizes = {count: graphs.bucket(count) for count in range(1, 1025)}
-    assert all(count <= size <= max(8, 1.5 * count) for count, size in sizes.items())
-    assert len(set(sizes.values())) == 15
+def test_batches_are_padded_to_a_few_sizes_and_counted_without_the_padding(with_graphs):
+    model, *data = problem()
+    options = {"eps": [0.01, 0.03, 0.1], "device": "cpu", "batch_size": 20}
+    plain, sizes = robcaps.evaluate(model, data, "pgd", **options), []
+    with_graphs()
+    model[1].register_forward_hook(lambda layer, inputs, output: sizes.append(len(output)))
+    padded = robcaps.evaluate(model, data, "pgd", **options)
+    assert set(sizes[-50:]) <= {20, 10, 5, 3, 2}
+    assert padded.provenance["passes"]["verdict"] == plain.provenance["passes"]["verdict"]
+    assert padded.records.fooled_at.tolist() == plain.records.fooled_at.tolist()
 
 
 @pytest.mark.parametrize("attack", ["pgd", "apgd", "deepfool"])

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from robcaps_core.image_convolution import image_convolution
+from robcaps_core.image_convolution import image_convolution, split_convolution
 from robcaps_core.precision import MixedPrecision
 
 
@@ -37,3 +37,23 @@ def test_the_first_and_the_light_layers_stay_in_float32():
         with mixed.forward_pass():
             model(torch.rand(2, 3, 8, 8))
     assert dtypes == [torch.float32, torch.bfloat16, torch.bfloat16, torch.float32] * 2
+
+
+@pytest.mark.parametrize(
+    ("channels", "kernel", "stride", "padding"), [(1, 3, 1, 1), (3, 7, 2, 3), (4, 5, 1, 0), (3, 3, 2, (1, 0))]
+)
+def test_a_split_first_layer_sees_changes_that_bfloat16_would_round_away(channels, kernel, stride, padding):
+    layer = nn.Conv2d(channels, 16, kernel, stride, padding).requires_grad_(False)
+    layer.weight.copy_(layer.weight.bfloat16())
+    images = (0.75 + torch.rand(3, channels, 12, 11) / 512).requires_grad_()
+    # The kernel sums to zero, so that only the faint changes are left in the middle of the map.
+    layer.weight -= layer.weight.flip(2, 3)
+    layer.weight.copy_(layer.weight.bfloat16())
+    layer.bias /= 1000
+    found, expected = split_convolution(images, layer.weight, layer.bias, stride, padding), layer(images)
+    middle = (..., slice(2, 4), slice(2, 4))
+    assert (found - expected)[middle].norm() < 0.02 * expected[middle].norm()
+    assert (found - expected).norm() < 0.01 * expected.norm()
+    upstream = torch.randn_like(expected)
+    gradient, truth = (torch.autograd.grad((item * upstream).sum(), images)[0] for item in (found, expected))
+    assert (gradient - truth).norm() < 0.01 * truth.norm()

@@ -12,18 +12,14 @@ from torch import Tensor
 Outputs = tuple[Tensor, Tensor]  # the scores, and what the objective follows
 Forward = Callable[[Tensor], Outputs]
 
-_SMALLEST_BUCKET = 8
 _PASSES_BEFORE_CAPTURE = 8  # a capture, with its warm-up and its check, costs about this many
 
 
-def bucket(count: int) -> int:
-    """The batch size that `count` images are padded to: a power of two, or one and a half times one."""
-    power = max(_SMALLEST_BUCKET, 1 << (count - 1).bit_length())
-    return power * 3 // 4 if _SMALLEST_BUCKET < power * 3 // 4 >= count else power
-
-
 class Replayed:
-    """Stands in for `forward`, one backward pass for each call. A model that cannot be captured runs as it is."""
+    """Stands in for `forward`, one backward pass for each call. A model that cannot be captured runs as it is.
+
+    Each batch size has graphs of its own.
+    """
 
     def __init__(self, forward: Forward) -> None:
         self._forward = forward
@@ -33,16 +29,16 @@ class Replayed:
         self.works = True
 
     def __call__(self, images: Tensor) -> Outputs:
-        count, size = len(images), bucket(len(images))
+        size = len(images)
         self._calls[size] += 1
         if not self.works or self._calls[size] <= _PASSES_BEFORE_CAPTURE:
             return self._forward(images)
-        padded = torch.cat([images, images[:1].detach().expand(size - count, -1, -1, -1)])
-        if size not in self._graphs and not self._adopt(padded):
+        if size not in self._graphs and not self._adopt(images):
             return self._forward(images)
         # The next replay overwrites a graph's outputs and its gradient.
-        padded.register_hook(torch.clone)
-        scores, followed = (output[:count].clone() for output in self._graphs[size](padded))
+        inputs = images.view_as(images)
+        inputs.register_hook(torch.clone)
+        scores, followed = (output.clone() for output in self._graphs[size](inputs))
         return scores, followed
 
     def _adopt(self, images: Tensor) -> bool:

@@ -25,6 +25,7 @@ from robcaps_core.progress import listener
 
 # A group is many batches, so that batches stay full as fooled samples leave and verdicts come in bulk.
 _GROUP_VALUES = 2**23
+_GPU_BYTES_PER_VALUE = 2**11  # a GPU takes as many as fill a fortieth of its memory, in a dozen copies
 # On a CPU a trial takes fewer, and a slow one fewer still, since a trial is also what an interruption loses.
 _CPU_GROUP_VALUES = 2**19  # an attack holds a dozen copies of them
 _GROUP_WORK = 4e13  # weights × pixels × passes: about 150 images of DeepCaps for 40 steps
@@ -43,7 +44,7 @@ class Job:
         self.labels = split.labels[indices].long().cpu()
         self.targets: Tensor | None = None
         self._check_classes(self.labels, "Label")
-        self.group_size = max(victim.batch_size, _GROUP_VALUES // math.prod(split.shape))
+        self.group_size = max(victim.batch_size, _group_values(victim.device) // math.prod(split.shape))
         self._batch_size = max(victim.batch_size, default_batch_size(split.shape, victim.device))
         self._largest_chunk = min(_MOST_BATCHES * self._batch_size, self.group_size)
         # Each clean image's prediction, its logit's lead over the next, and any detector's alarm.
@@ -150,6 +151,12 @@ class Job:
                 f"{what} {int(classes.max())} is out of range: the model scores {self.victim.classes} classes, "
                 "counted from 0."
             )
+
+
+def _group_values(device: torch.device) -> int:
+    if device.type != "cuda":
+        return _GROUP_VALUES
+    return int(torch.cuda.get_device_properties(device).total_memory) // _GPU_BYTES_PER_VALUE
 
 
 def _joined(parts: Iterable[Sequence[Tensor]]) -> list[Tensor]:

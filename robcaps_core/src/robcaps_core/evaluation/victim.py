@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 _MOST_GROWTH = 4
 _SIZE_STEP = 32
+_PADDED_RANGE = 16  # of the largest padded batch over the smallest
 _REPEATS = 8  # a coin that is tossed once for a whole batch, as for a random flip, often falls the same way twice
 
 # Takes a batch's scores, and the batch's place among all the images, to one value per image, (N,), or several, (N, M).
@@ -55,6 +56,7 @@ class Victim:
         self.float32_layers: MixedPrecision | None = None
         self.largest_batch = batch_size
         self.graphs: dict[object, Replayed] | None = None  # by what they were captured from; None for no graphs
+        self.smallest_batch: int | None = None  # where batches are padded to a few sizes
         self.draws = 1
         self.heeds_alarms = model.rejects  # off while an attack is to be unaware of the model's detector
         try:
@@ -127,7 +129,11 @@ class Victim:
     def _exactly(self, forward: Callable[[Tensor], Tensor], images: Tensor, indices: Tensor) -> Tensor:
         self.passes["verdict"] += len(images)
         if not self.is_random:
-            return torch.cat(self._in_batches(len(images), lambda batch: self._exact(forward, images[batch])))
+
+            def of_batch(batch: slice) -> Tensor:
+                return self._exact(forward, self._padded(images[batch]))[: batch.stop - batch.start]
+
+            return torch.cat(self._in_batches(len(images), of_batch))
         outputs = []
         for image, index in zip(images, indices.tolist(), strict=True):
             with seeded(derived_seed(self._seed, index), self.device):
@@ -139,7 +145,7 @@ class Victim:
 
         def of_batch(batch: slice) -> tuple[Tensor]:
             with torch.no_grad():
-                scores, _ = self._outputs(images[batch], goal and goal.part(batch), votes=False)
+                scores, _ = self._searched(images[batch], goal and goal.part(batch), votes=False)
             self.passes["forward"] += len(scores)
             return (scores,)
 
@@ -162,7 +168,7 @@ class Victim:
         inputs, replay = images[batch].detach().requires_grad_(), self._replayed(votes) if goal is None else None
         with torch.enable_grad():
             with _needing_gradients(only_if="requires grad"):
-                scores, followed = replay(inputs) if replay else self._outputs(inputs, goal and goal.part(batch), votes)
+                scores, followed = self._searched(inputs, goal and goal.part(batch), votes, replay)
             values = objective(followed, batch)
             if values.dim() == 1:
                 gradient = _gradient(values, inputs)
@@ -193,6 +199,25 @@ class Victim:
         if not scores.isfinite().all():
             raise RobcapsError("The model returned NaN or infinite scores, so no verdict is possible. Check it.")
         return scores
+
+    def _padded(self, images: Tensor) -> Tensor:
+        """Up to the batch size, or a half, a quarter... of it: a GPU's libraries prepare each size, and slowly."""
+        if self.smallest_batch is None:
+            return images
+        size = self.batch_size
+        while size > 1 and (half := (size + 1) // 2) >= max(len(images), self.smallest_batch):
+            size = half
+        filler = images[:1].detach().expand(max(0, size - len(images)), -1, -1, -1)
+        return torch.cat([images, filler]) if len(filler) else images
+
+    def _searched(
+        self, images: Tensor, goal: Goal | None, votes: bool, replay: Replayed | None = None
+    ) -> tuple[Tensor, Tensor]:
+        if goal is not None or self.smallest_batch is None:
+            return self._outputs(images, goal, votes)
+        padded = self._padded(images)
+        scores, followed = replay(padded) if replay else self._outputs(padded, None, votes)
+        return scores[: len(images)], followed[: len(images)]
 
     def _outputs(self, images: Tensor, goal: Goal | None, votes: bool) -> tuple[Tensor, Tensor]:
         """The search's scores, and those that the objective follows."""
@@ -281,7 +306,7 @@ def under_attack(
         if batch_size is None and where.type == "cpu":
             victim.largest_batch *= _MOST_GROWTH
         if where.type == "cuda" and not victim.is_random and not victim.depends_on_batch:
-            victim.graphs = {}
+            victim.graphs, victim.smallest_batch = {}, min(len(split), victim.batch_size // _PADDED_RANGE)
         try:
             yield victim
         finally:

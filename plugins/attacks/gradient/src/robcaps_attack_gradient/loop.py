@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robcaps_attack_gradient import StartOptions, StepOptions
 from robcaps_attack_gradient.runs import Runs
-from robcaps_attack_gradient.starts import Restarts, random_start
+from robcaps_attack_gradient.starts import Restarts, random_directions, start_along
 from robcaps_attack_gradient.step import step_and_project
 from robcaps_core import Ball, GradientAttack, RobcapsError, Trial
 from robcaps_core.evaluation.balls import named_ball
@@ -67,7 +67,11 @@ class SteppedAttack(GradientAttack[StepOptions]):
 
     def _descend(self, trial: Trial, rows: Tensor, restart: int, ends: Tensor) -> None:
         """Run one restart on `rows`, and leave each one's last iterate in `ends`."""
-        runs = self._start(trial, rows, restart)
+        directions = None  # by row, since a sweep starts a sample several times
+        if self.options.random_start or restart:
+            directions = torch.zeros_like(trial.images)
+            directions[rows] = random_directions(trial, self.threat, rows, restart)
+        runs = self._start(trial, rows, directions)
         unwatched = _UNWATCHED_STEPS.get(rows.device.type, 0)
         while len(runs.rows):
             runs = self._step(trial, runs)
@@ -75,7 +79,7 @@ class SteppedAttack(GradientAttack[StepOptions]):
             for _ in range(min(unwatched, self.options.steps - int(runs.taken.min())) if unwatched else 0):
                 runs = runs.moving_to(self._step(trial, runs))
             if runs.waiting.any():
-                runs = self._settle(trial, runs, restart, ends)
+                runs = self._settle(trial, runs, directions, ends)
 
     def _step(self, trial: Trial, runs: Runs) -> Runs:
         """One step of every run, with no wait for the device."""
@@ -96,7 +100,7 @@ class SteppedAttack(GradientAttack[StepOptions]):
         runs = Runs(*runs[:4], following, runs.current, velocity, margins, taken, looks_fooled, ended)
         return runs._replace(ended=ended | runs.have_stalled(options.steps)) if self._may_give_up(trial) else runs
 
-    def _settle(self, trial: Trial, runs: Runs, restart: int, ends: Tensor) -> Runs:
+    def _settle(self, trial: Trial, runs: Runs, directions: Tensor | None, ends: Tensor) -> Runs:
         """Have the waiting runs judged. Each then goes on, starts at another budget of the sweep, or leaves."""
         over = runs.ended
         if trial.stops_early and runs.looks_fooled.any():
@@ -111,16 +115,16 @@ class SteppedAttack(GradientAttack[StepOptions]):
         # One at the very start says nothing.
         travelled = ((done.taken - 1 + _SPARE_STEP) * done.sizes.double()).where(done.taken > 1, done.budgets)
         again = trial.climb(done.rows, done.current) | trial.lower(done.rows, travelled)
-        return runs.joined(self._start(trial, done.rows[again], restart)) if again.any() else runs
+        return runs.joined(self._start(trial, done.rows[again], directions)) if again.any() else runs
 
     def _may_give_up(self, trial: Trial) -> bool:
         """Only under L∞: an L2 run can creep on after it seems to have settled."""
         plain = self.options.restarts == 1 and not self.options.momentum
         return trial.in_sweep and plain and self.threat.name == "linf"
 
-    def _start(self, trial: Trial, rows: Tensor, restart: int) -> Runs:
+    def _start(self, trial: Trial, rows: Tensor, directions: Tensor | None) -> Runs:
         clean, budgets = trial.images[rows], trial.budgets[rows]
-        start = random_start(trial, self.threat, rows, restart) if self.options.random_start or restart else clean
+        start = clean if directions is None else start_along(trial, self.threat, rows, directions[rows])
         return Runs.starting(rows, clean, budgets, self._step_sizes(budgets), start)
 
     def _step_sizes(self, budgets: Tensor) -> Tensor:

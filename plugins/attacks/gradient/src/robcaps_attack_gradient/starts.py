@@ -9,12 +9,22 @@ from robcaps_core import Ball, Trial
 from robcaps_core.evaluation.balls import per_sample
 
 
-def random_start(trial: Trial, ball: Ball, rows: Tensor, stream: int, *, on_surface: bool = False) -> Tensor:
+def random_directions(trial: Trial, ball: Ball, rows: Tensor, stream: int) -> Tensor:
+    """A point of the ball of radius 1 for each row, which is the same at every budget."""
+    shape = trial.images.shape[1:]
+    return torch.stack([ball.draw(generator, shape) for generator in trial.generators(rows, stream)]).to(trial.images)
+
+
+def start_along(trial: Trial, ball: Ball, rows: Tensor, directions: Tensor) -> Tensor:
     clean, budgets = trial.images[rows], trial.budgets[rows]
-    draws = torch.stack([ball.draw(generator, clean.shape[1:]) for generator in trial.generators(rows, stream)])
+    return ball.project(clean, clean + directions * per_sample(budgets.to(clean)), budgets)
+
+
+def random_start(trial: Trial, ball: Ball, rows: Tensor, stream: int, *, on_surface: bool = False) -> Tensor:
+    directions = random_directions(trial, ball, rows, stream)
     if on_surface:
-        draws /= per_sample(ball.cost(torch.zeros_like(draws), draws).clamp_min(1e-12).float())
-    return ball.project(clean, clean + draws.to(clean) * per_sample(budgets.to(clean)), budgets)
+        directions /= per_sample(ball.cost(torch.zeros_like(directions), directions).clamp_min(1e-12).float())
+    return start_along(trial, ball, rows, directions)
 
 
 class Restarts:
