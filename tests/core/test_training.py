@@ -3,13 +3,14 @@ import dataclasses
 import numpy
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import robcaps
 from robcaps_core.storage import cache_dir
 from robcaps_core.training import loop
 from robcaps_core.training.augment import augment
 from robcaps_core.training.holdout import hold_out
-from robcaps_core.training.optimisers import rate_factor
+from robcaps_core.training.optimisers import Optimisers, rate_factor
 from tests.toys import digits, registered, small_cnn
 
 TINY = robcaps.Choice("shallowcaps", filters=4)
@@ -245,3 +246,25 @@ def test_a_data_sets_own_duplicates_are_flagged_and_another_split_of_it_is_refus
     model = robcaps.train("lenet", robcaps.Choice(str(tmp_path / "once.npz"), test_share=0.05), epochs=1)
     with pytest.raises(robcaps.RobcapsError, match="of the test images"):
         robcaps.evaluate(model, tmp_path / "once.npz")
+
+
+def test_muon_multiplies_in_float32_where_bfloat16_would_be_emulated(monkeypatch):
+    def update(has_bfloat16):
+        monkeypatch.setattr("robcaps_core.training.optimisers.bfloat16_is_faster", lambda device: has_bfloat16)
+        torch.manual_seed(0)
+        model, types = small_cnn().to(memory_format=torch.channels_last), set()
+        before, optimisers = model[2].weight.detach().clone(), Optimisers(model, robcaps.Recipe(optimiser="muon"))
+        model(torch.rand(8, 1, 28, 28)).square().sum().backward()
+
+        class Watch(TorchDispatchMode):
+            def __torch_dispatch__(self, func, kinds, args=(), kwargs=None):
+                types.update([args[-1].dtype] if "mm" in str(func) else [])
+                return func(*args, **(kwargs or {}))
+
+        with Watch():
+            optimisers.step(1.0)
+        return model[2].weight.detach() - before, types
+
+    (plain, plain_types), (rounded, rounded_types) = update(False), update(True)
+    assert (plain_types, rounded_types) == ({torch.float32}, {torch.bfloat16})
+    assert (plain - rounded).norm() < 0.1 * rounded.norm()

@@ -1,12 +1,15 @@
 """A recipe's optimisers and learning-rate schedule."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
+from robcaps_core.precision import bfloat16_is_faster
 from robcaps_core.training.recipe import Recipe
 
 
@@ -17,6 +20,15 @@ def rate_factor(recipe: Recipe, progress: float, epochs: float) -> float:
     decays = sum(progress >= share for share in recipe.decay_at)
     decays += int(progress * epochs / recipe.decay_every) if recipe.decay_every else 0
     return max(recipe.decay**decays, recipe.lowest_rate)
+
+
+class _WithoutBfloat16(TorchFunctionMode):
+    """Muon casts to bfloat16 on any device. Where that is emulated, its products take longer than the model's."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return args[0].clone() if func is Tensor.bfloat16 else func(*args, **(kwargs or {}))
 
 
 class Optimisers:
@@ -42,6 +54,8 @@ class Optimisers:
         ]
         if self._matrices:
             self._all.append(torch.optim.Muon(self._matrices, recipe.muon_rate, decay, momentum=0.9, ns_steps=3))
+        is_emulated = self._matrices and not bfloat16_is_faster(self._matrices[0].device)
+        self._arithmetic = _WithoutBfloat16() if is_emulated else nullcontext()
         self._peak_rates = [rate, recipe.muon_rate]
 
     def step(self, factor: float) -> None:
@@ -51,7 +65,8 @@ class Optimisers:
         for optimiser, peak in zip(self._all, self._peak_rates, strict=False):
             for group in optimiser.param_groups:
                 group["lr"] = peak * factor * group.get("scale", 1.0)
-            optimiser.step()
+            with self._arithmetic:
+                optimiser.step()
         self._model.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
