@@ -158,7 +158,7 @@ def test_looking_around_does_not_import_torch(line):
 @pytest.mark.parametrize("dataset", ["cifar10", "gtsrb"])
 def test_real_colour_images_end_to_end(dataset, full_data):
     line = f"run --model deepcaps --dataset {dataset} --attack vote-pgd --steps 3 --samples 8 --json"
-    line += " --set train.epochs=0.01 --set train.validation=0"
+    line += " --set train.epochs=0.002 --set train.validation=0"
     (result,) = json.loads(robcaps_(line, "--data-dir", full_data).stdout)
     assert result["provenance"]["resolution"] == [3, 32, 32]
     assert result["model"]["classes"] == {"cifar10": 10, "gtsrb": 43}[dataset]
