@@ -88,9 +88,15 @@ def test_the_crossover_is_interpolated(leads, expected):
 
 
 @pytest.mark.parametrize(
-    ("clean", "flags", "expected"), [(700, [], "held"), (100, ["near-chance: 10%"], "inconclusive")]
+    ("clean", "flags", "expected"),
+    [
+        (700, [], "held"),
+        (100, ["near-chance: 10%"], "inconclusive"),
+        (700, ["zero-gradients: 90"], "inconclusive"),
+        (700, ["masked-gradients: bridged"], "held"),
+    ],
 )
-def test_a_defence_that_collapsed_has_not_helped(clean, flags, expected):
+def test_a_defence_that_collapsed_or_defeated_the_attack_has_not_helped(clean, flags, expected):
     cells = [cell("a", seed, 0) for seed in range(3)]
     for seed in range(3):
         plain = cell("b", seed, 100, clean)

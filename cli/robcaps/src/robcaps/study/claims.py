@@ -15,6 +15,7 @@ HELD, NOT_HELD, INCONCLUSIVE, NOT_TESTED = "held", "not held", "inconclusive", "
 FEWEST_SEEDS = 3
 MOST_POINTS_OFF = 2.0
 _LEVEL = 0.05
+_OVERSTATING = ("seen-in-training", "short-reach", "zero-gradients", "non-finite-gradients", "unbounded-survivors")
 _RULE = (
     f"A verdict needs {FEWEST_SEEDS} seeds, and clean accuracy within {MOST_POINTS_OFF:g} points of the published one. "
     "It then needs the paired 95% interval, and every seed, on one side of the claim's bound."
@@ -83,7 +84,7 @@ def _weigh(pair: Declared, published: Sequence[Declared], cells: Sequence[Cell])
     trainings = min(len({result.model["weights_sha256"] for result in side}) for side in sides)
     doubts = [f"{trainings} of {FEWEST_SEEDS} seeds."] if trainings < FEWEST_SEEDS else []
     doubts += _accuracy_doubts(selectors, seeds, published, cells)
-    doubts += _collapse_doubts(sides)
+    doubts += _flag_doubts(sides)
     return _Evidence(INCONCLUSIVE, " ".join(doubts), figures) if doubts else _Evidence(*_judge(found, pair), figures)
 
 
@@ -100,13 +101,15 @@ def _judge(found: Comparison, pair: Declared) -> tuple[str, str]:
     return INCONCLUSIVE, "The interval, or the seeds, lie on both sides of the bound."
 
 
-def _collapse_doubts(sides: Sequence[Sequence[Result]]) -> list[str]:
-    """No published accuracy bounds a defended model, and one that always names one class beats a broken rival."""
-    return [
-        f"The {name} is defended, and near chance on clean images."
-        for name, side in zip(("first", "second"), sides, strict=True)
-        if any(result.defence and flag.startswith("near-chance:") for result in side for flag in result.flags)
-    ]
+def _flag_doubts(sides: Sequence[Sequence[Result]]) -> list[str]:
+    doubts = []
+    for name, side in zip(("first", "second"), sides, strict=True):
+        raised = {flag.partition(":")[0] for result in side for flag in result.flags}
+        # No published accuracy bounds a defended model, and one that always names one class beats a broken rival.
+        if "near-chance" in raised and side[0].defence:
+            doubts.append(f"The {name} is defended, and near chance on clean images.")
+        doubts += [f"The {name} is flagged {flag}." for flag in _OVERSTATING if flag in raised]
+    return doubts
 
 
 def _accuracy_doubts(

@@ -32,10 +32,6 @@ class Form:
     crop: float | None = None  # the share of the tighter side that is kept; None stretches
     interpolation: str = "bilinear"
 
-    def __str__(self) -> str:
-        """Names a cache entry. It says nothing of a plain resize, so that earlier releases' entries are still found."""
-        return repr(self).replace(", crop=None, interpolation='bilinear'", "")
-
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
