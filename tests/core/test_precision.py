@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from robcaps_core.image_convolution import image_convolution, split_convolution
+from robcaps_core.image_convolution import float32_convolution, image_convolution, split_convolution
 from robcaps_core.precision import MixedPrecision
 
 
@@ -57,3 +57,36 @@ def test_a_split_first_layer_sees_changes_that_bfloat16_would_round_away(channel
     upstream = torch.randn_like(expected)
     gradient, truth = (torch.autograd.grad((item * upstream).sum(), images)[0] for item in (found, expected))
     assert (gradient - truth).norm() < 0.01 * truth.norm()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_gradient_by_blocks_is_the_gradient(seed):
+    torch.manual_seed(seed)
+    kernel = torch.randint(1, 8, (2,)).tolist()
+    padding = [int(torch.randint((side + 1) // 2, ())) for side in kernel]
+    layer = nn.Conv2d(1 + seed % 4, 3 + seed, kernel, padding=padding).double().requires_grad_(False)
+    images = torch.rand(2, 1 + seed % 4, 12, 8, dtype=torch.float64, requires_grad=True)
+    found, expected = float32_convolution(images, layer.weight, layer.bias, 1, layer.padding, 1, 1), layer(images)
+    assert "Block" in found.grad_fn.name()
+    upstream = torch.randn_like(expected)
+    torch.testing.assert_close(*(torch.autograd.grad(item, images, upstream) for item in (found, expected)))
+
+
+@pytest.mark.parametrize("side", [30, 31])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        nn.MaxPool2d(2),
+        nn.MaxPool2d(2, 1),
+        nn.MaxPool2d(2, padding=1),
+        nn.MaxPool2d(2, ceil_mode=True),
+        lambda x: nn.functional.max_pool2d(x, 2),
+        lambda x: nn.functional.max_pool2d(x, 2, 2, 0, 1, True),
+        lambda x: nn.functional.max_pool2d(input=x, kernel_size=2),
+    ],
+)
+def test_pooling_without_a_gradient_gives_the_same_map(pool, side):
+    features = torch.randn(4, 6, side, 28)
+    with MixedPrecision(torch.device("cpu"), lowers=False).forward_pass():
+        found = pool(features)
+    assert torch.equal(found, pool(features))

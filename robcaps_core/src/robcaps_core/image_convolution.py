@@ -1,8 +1,7 @@
-"""A model's first convolution during a bfloat16 search, which must not round the pixels.
+"""Convolutions of the image itself under frozen weights. Libraries are slow on its one or three channels.
 
-A CPU's library vectorises its input gradient over the input channels, of which an image has one or three. As a 1×1
-convolution and a fold it is the same sum, and fills the vectors. Both directions take a few images at a time, since
-the float32 map is the largest tensor of a pass, and allocating it whole costs more than computing it.
+A CPU's library vectorises the input gradient over those channels, and a GPU's matrix units want eight.
+Each form here is the same sum, arranged to fill them.
 """
 
 from typing import Any
@@ -19,18 +18,38 @@ _ALIGNED_CHANNELS = 8
 
 
 def image_convolution(images: Tensor, weight: Tensor, *settings: Any) -> Tensor:
-    """`conv2d`, with its arguments in order, as `nn.Conv2d` passes them."""
-    if len(settings) != 5 or weight.requires_grad or (settings[0] is not None and settings[0].requires_grad):
+    """`conv2d` as the first layer of a bfloat16 search, which must not round the pixels.
+
+    Its arguments are in order, as `nn.Conv2d` passes them.
+    """
+    if not _is_thin_and_frozen(weight, *settings):
         return functional.conv2d(images, weight, *settings)
-    bias, stride, padding, dilation, groups = settings
-    thin = weight.shape[1] <= _MOST_CHANNELS and groups == 1 and not isinstance(padding, str)
-    if thin and len(weight) >= _FEWEST_FILTERS and images.requires_grad and images.is_cpu:
+    bias, stride, padding, dilation, _ = settings
+    if len(weight) >= _FEWEST_FILTERS and images.requires_grad and images.is_cpu:
         return _FoldedGradient.apply(images, weight, bias, stride, padding, dilation)
-    if thin and len(weight) >= _FEWEST_LOWERED and images.is_cuda and _has_unpadded_tap(weight, padding, dilation):
+    if len(weight) >= _FEWEST_LOWERED and images.is_cuda and _has_unpadded_tap(weight, padding, dilation):
         return split_convolution(images, weight, bias, stride, padding)
-    features = functional.conv2d(images, weight, *settings)
+    features = float32_convolution(images, weight, *settings)
     # After this many filters the next layer is lowered anyway, and a float32 map would slow each skip that it joins.
-    return features.bfloat16() if thin and len(weight) >= _FEWEST_LOWERED else features
+    return features.bfloat16() if len(weight) >= _FEWEST_LOWERED else features
+
+
+def float32_convolution(images: Tensor, weight: Tensor, *settings: Any) -> Tensor:
+    """`conv2d`, with a faster input gradient on a CPU where the layer is thin."""
+    if images.requires_grad and images.is_cpu and images.dim() == 4 and _is_thin_and_frozen(weight, *settings):
+        bias, stride, padding, dilation, _ = settings
+        block = 4 if weight.shape[1] == 1 else 2
+        is_tiled = not any(side % block for side in images.shape[2:]) and _pair(stride) == (1, 1)
+        if is_tiled and _has_unpadded_tap(weight, padding, dilation):
+            return _BlockGradient.apply(images, weight, bias, _pair(padding), block)
+    return functional.conv2d(images, weight, *settings)
+
+
+def _is_thin_and_frozen(weight: Tensor, *settings: Any) -> bool:
+    if weight.shape[1] > _MOST_CHANNELS or len(settings) != 5 or weight.requires_grad:
+        return False
+    bias, _, padding, _, groups = settings
+    return groups == 1 and not isinstance(padding, str) and (bias is None or not bias.requires_grad)
 
 
 def split_convolution(images: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any) -> Tensor:
@@ -63,7 +82,33 @@ def _pair(setting: Any) -> tuple[int, ...]:
     return (setting, setting) if isinstance(setting, int) else tuple(setting) * (2 // len(setting))
 
 
+class _BlockGradient(torch.autograd.Function):
+    """The gradient as a strided convolution, with one output channel for each pixel of a block."""
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, padding: Any, block: int) -> Tensor:
+        ctx.save_for_backward(weight)
+        ctx.padding, ctx.block = padding, block
+        return functional.conv2d(images, weight, bias, 1, padding)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (weight,), block = ctx.saved_tensors, ctx.block
+        height, width = (side + block - 1 for side in weight.shape[2:])
+        # Each window of the padded kernel is that kernel, moved to one pixel of the block.
+        windows = functional.pad(weight, [block - 1] * 4).unfold(2, height, 1).unfold(3, width, 1)
+        kernel = windows.flip(4, 5).permute(1, 2, 3, 0, 4, 5).flatten(0, 2)
+        padding = [side - 1 - pad for side, pad in zip(weight.shape[2:], ctx.padding, strict=True)]
+        blocks = functional.conv2d(gradient, kernel, None, block, padding)
+        return functional.pixel_shuffle(blocks, block).contiguous(), *[None] * 4
+
+
 class _FoldedGradient(torch.autograd.Function):
+    """The gradient as a 1×1 convolution and a fold, with a map in bfloat16.
+
+    It takes a few images at a time, since allocating the float32 map whole costs more than computing it.
+    """
+
     @staticmethod
     def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
         ctx.save_for_backward(weight)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from robcaps_core.image_convolution import image_convolution
+from robcaps_core.image_convolution import float32_convolution, image_convolution
 
 _kernels_allowed: ContextVar[bool] = ContextVar("kernels_allowed", default=True)
 
@@ -88,17 +88,21 @@ class MixedPrecision(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _RECTIFIERS and self._device_type == "cpu":
             return _with_gradient_in_its_layout(func(*args, **kwargs))
+        if func is functional.max_pool2d and self._device_type == "cpu" and _is_plain_halving(*args, **kwargs):
+            return _halved(args[0])
         if func not in _WORTH_LOWERING or len(args) < 2:
             return func(*args, **kwargs)
         inputs, weight, *rest = args
+        reads_image = func is functional.conv2d and not kwargs and not self._first_layer_ran
         if not torch.is_autocast_enabled(self._device_type):
-            return self._layer(func, weight.dtype, args, kwargs)
+            self._first_layer_ran |= not self._lowers
+            return self._layer(float32_convolution if reads_image else func, weight.dtype, args, kwargs)
         if self._first_layer_ran and weight.numel() >= _WORTH_LOWERING[func]:
             self.lowered_any = True
             return self._layer(func, torch.bfloat16, args, kwargs)
         self._first_layer_ran = True
         with torch.autocast(self._device_type, enabled=False):
-            layer = image_convolution if func is functional.conv2d and not kwargs else func
+            layer = image_convolution if reads_image else func
             return self._layer(layer, weight.dtype, (inputs.to(weight.dtype), weight, *rest), kwargs)
 
     def _layer(
@@ -115,6 +119,27 @@ class MixedPrecision(TorchFunctionMode):
         if self._channels_last and weight.dim() == 4:
             return weight.to(dtype, memory_format=torch.channels_last)
         return weight.to(dtype)
+
+
+def _is_plain_halving(
+    features: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **flags: bool
+) -> bool:
+    """For `max_pool2d`'s arguments: whether it takes 2×2 blocks of a large map that needs no gradient."""
+    is_plain = kernel_size in (2, (2, 2)) and stride in (None, 2, (2, 2)) and (padding, dilation) == (0, 1)
+    is_even = not features.shape[-1] % 2 and not features.shape[-2] % 2
+    return (
+        is_plain
+        and is_even
+        and not any(flags.values())
+        and not features.requires_grad
+        and features.numel() > _SMALL_MAP
+    )
+
+
+def _halved(features: Tensor) -> Tensor:
+    """Torch's own pooling also finds where each maximum lies, and takes several times as long."""
+    rows = torch.maximum(features[..., ::2, :], features[..., 1::2, :])
+    return torch.maximum(rows[..., ::2], rows[..., 1::2])
 
 
 def _with_gradient_in_its_layout(features: Tensor) -> Tensor:

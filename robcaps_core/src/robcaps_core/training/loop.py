@@ -126,8 +126,8 @@ class Trainer:
             return self._mixed
         return None
 
-    def _new_precision(self) -> MixedPrecision | None:
-        return self._mixed and MixedPrecision(self._device, channels_last=self._channels_last)
+    def _new_precision(self) -> MixedPrecision:
+        return MixedPrecision(self._device, channels_last=self._channels_last, lowers=self._mixed is not None)
 
     def _precision(self) -> AbstractContextManager[object]:
         return nullcontext() if self._mixed is None else self._mixed.forward_pass()
