@@ -149,7 +149,8 @@ class Victim:
             self.passes["forward"] += len(scores)
             return (scores,)
 
-        return self._averaged(len(images), of_batch)[0]
+        # A search by scores makes thousands of cheap passes, and a second call for each remainder would double them.
+        return self._averaged(len(images), of_batch, rounds=False)[0]
 
     def gradients(
         self, images: Tensor, objective: BatchObjective, *, votes: bool = False, goal: Goal | None = None
@@ -180,11 +181,11 @@ class Victim:
         self.passes["gradient"] += values.numel()
         return Gradients(scores.detach(), values.detach(), gradient)
 
-    def _averaged(self, count: int, work: Callable[[slice], Sequence[Tensor]]) -> list[Tensor]:
+    def _averaged(self, count: int, work: Callable[[slice], Sequence[Tensor]], *, rounds: bool = True) -> list[Tensor]:
         """What `work` gives for all the images, as the mean over the draws of a randomised model."""
 
         def one_draw() -> list[Tensor]:
-            batches = self._in_batches(count, work)
+            batches = self._in_batches(count, work, rounds=rounds)
             return [*batches[0]] if len(batches) == 1 else [torch.cat(parts) for parts in zip(*batches, strict=True)]
 
         means = one_draw()
@@ -241,11 +242,11 @@ class Victim:
             return min(left, self.batch_size)
         return left - left % _SIZE_STEP
 
-    def _in_batches(self, count: int, work: Callable[[slice], T]) -> list[T]:
+    def _in_batches(self, count: int, work: Callable[[slice], T], *, rounds: bool = True) -> list[T]:
         """Cover `count` images, with smaller batches from the moment that the device runs out of memory."""
         outputs, start = [], 0
         while start < count:
-            stop = start + self._next_size(count - start)
+            stop = start + self._next_size(count - start) if rounds else min(start + self.batch_size, count)
             try:
                 with without_tf32(self.device):
                     outputs.append(work(slice(start, stop)))
