@@ -7,9 +7,10 @@ import torch
 
 import robcaps
 from benchmarks.matrix.cell import Cell, Session
-from benchmarks.matrix.measuring import Figures, Judge, Settings, Work
+from benchmarks.matrix.measuring import Figures, Judge, Settings, Work, isolated
 from benchmarks.matrix.racing import OURS, Side, baseline
 from benchmarks.matrix.records import comparison, limit, record
+from robcaps_core.precision import bfloat16_is_faster
 from tests.textbook.models import DynamicLayer
 
 
@@ -23,6 +24,8 @@ class ClassLayerCell(Cell):
         settings = session.settings
         count, target = settings.images(64, 256), 10.0 if settings.on_gpu else 5.0
         forms = {OURS: "float32", "robcaps in bfloat16": "bfloat16", "textbook": "textbook"}
+        if not isolated(lambda: bfloat16_is_faster(torch.device(settings.device))):  # no search would emulate it
+            del forms["robcaps in bfloat16"]
         sides = [
             Side(name, partial(self._set_up, form, count, settings), 3, is_peer=form == "textbook")
             for name, form in forms.items()
@@ -30,7 +33,7 @@ class ClassLayerCell(Cell):
         calls = settings.steps(10 * self.calls if settings.on_gpu else self.calls)
         session.race(sides, calls)
         textbook, rows, limits = baseline(sides), [], []
-        for side in sides[:2]:
+        for side in sides[:-1]:
             title = f"{self.title}, {calls} batches of {count}, in {forms[side.name]}"
             rows.append(comparison(title, side, textbook, target))
             if not side.error and side.peak_bytes is not None and textbook.peak_bytes:
