@@ -22,6 +22,7 @@ def pytest_xdist_make_scheduler(config, log):
     """A file's tests stay together, since they share its slow fixtures."""
     from xdist.scheduler import LoadFileScheduling
 
+    config.option.loadscopereorder = False  # or the files with a few long tests would come last, and on one worker
     return LoadFileScheduling(config, log)
 
 

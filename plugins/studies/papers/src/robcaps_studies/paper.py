@@ -107,7 +107,11 @@ def _blocks(data: DataSet, scale: _Scale) -> Iterator[Keys]:
     cw = {"name": "cw", "targeted": True, **data.cw, **scale.cw, "samples": scale.cw_samples}
 
     def auto(budget: float) -> Keys:
-        return {"name": "auto", "eps": list(data.sweep) if scale.is_full else budget, "samples": scale.attack_samples}
+        return {
+            "name": "auto",
+            "eps": list(data.sweep) if scale.is_full else budget,
+            "samples": schedules.auto_samples(scale.train, scale.attack_samples),
+        }
 
     def block(name: str, models: tuple[str, ...], *attacks: Keys, dataset: Keys = plain, **more: object) -> Keys:
         return {"name": name, "models": list(models), "datasets": [dataset], "attacks": list(attacks), **more}

@@ -122,7 +122,8 @@ class _Thesis:
         """The thesis maximises cross-entropy: on capsule lengths in its equation 6.7, and their logarithms in 6.8."""
         name = label.removesuffix("-l2")
         attack: Keys = {"name": name, "label": label, "eps": list(budgets), "samples": self._scale.attack_samples}
-        attack |= {} if name == "auto" else {"objective": "cross-entropy", "lengths": lengths}
+        few = {"samples": schedules.auto_samples(self._scale.train, self._scale.attack_samples)}
+        attack |= few if name == "auto" else {"objective": "cross-entropy", "lengths": lengths}
         attack |= {"norm": "l2"} if label != name else {}
         steps = self._scale.steps.get(name.removeprefix("vote-"))
         return attack | ({"steps": steps} if steps else {})
