@@ -22,6 +22,7 @@ def _headline(subject: str, images: int, one: float, eight: float, **details: An
     """The sweep and the single budget. A sweep's target holds on any device, unless a GPU has its own."""
     on_gpu = details.pop("gpu_sweep_target", eight)
     sweep = {"shares": SWEEP, "target": eight, "gpu_target": on_gpu, "peer_rounds": 1}
+    sweep["gpu_images"] = details.get("gpu_images", AttackCell.gpu_images)
     return [
         _attack(f"sweep/{subject}", "eight budgets", subject, images, **sweep),
         _attack(f"pgd/{subject}", "PGD-40", subject, images, target=one, **{"peer_rounds": 2} | details),
@@ -100,7 +101,18 @@ CELLS: list[Cell] = [
     *_headline("fmcaps", 128, 3, 20, float32_target=2),
     *_headline("yaocaps", 128, 3, 20, float32_target=2, peer_rounds=1),
     *_headline("shallowcaps", 128, 3, 20, float32_target=2, rated=True),
-    *_headline("deepcaps", 128, 4, 20, float32_target=2, rated=True, explained=True, gpu_target=6, gpu_sweep_target=30),
+    *_headline(
+        "deepcaps",
+        128,
+        4,
+        20,
+        float32_target=2,
+        rated=True,
+        explained=True,
+        gpu_images=4000,
+        gpu_target=6,
+        gpu_sweep_target=30,
+    ),
     _attack("deadline/deepcaps-64", "PGD-40", "deepcaps-64", 10_000, DeadlineCell, gpu_images=10_000, most_seconds=8),
 ]
 

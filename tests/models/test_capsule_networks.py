@@ -33,7 +33,8 @@ def test_scores_votes_and_input_gradients(name, shape, classes, device, set_fp32
     set_fp32_precision(torch.backends.cudnn.conv, "ieee")
     ours = lively(name, shape, classes)
     oracle = textbook_twin(ours).double()
-    images, upstream = torch.rand(2, *shape), torch.randn(2, classes)
+    # Large, since an untrained DeepCaps' vote gradient is near 1e-39, which a GPU flushes to zero.
+    images, upstream = torch.rand(2, *shape), torch.randn(2, classes) * 1e10
     ours.to(device)
     for ours_of, oracle_of in ((ours, oracle), (lambda x: ours.scores_and_votes(x)[1], oracle.vote_scores)):
         inputs, precise = images.clone().to(device).requires_grad_(), images.double().requires_grad_()

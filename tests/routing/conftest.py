@@ -26,7 +26,8 @@ class Path:
 
 
 @pytest.fixture(params=["interpreter"] if INTERPRETING else ["pytorch", pytest.param("cuda", marks=pytest.mark.cuda)])
-def path(request, monkeypatch):
+def path(request, monkeypatch, set_fp32_precision):
+    set_fp32_precision(torch.backends.cudnn.conv, "ieee")  # as in an evaluation; a GPU's default is TF32
     chosen = Path("cuda" if request.param == "cuda" else "cpu", fuses=request.param != "pytorch")
     if request.param == "cuda" and torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("the kernels need compute capability 8.0")
