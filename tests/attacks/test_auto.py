@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import robcaps
+from robcaps_core.plugins.registry import registry
 from tests.toys import Apply, boundary_distance, digits, linear_problem, trained_cnn
 
 EPS = 24 / 255
@@ -152,6 +153,7 @@ def test_gradients_of_a_randomised_model_are_averaged_and_judged_on_fresh_draws(
     assert single.points[0].robust_accuracy > truth + 0.2
     assert [result.points[0].robust_accuracy for result in (averaged, auto)] == pytest.approx([truth] * 2, abs=0.05)
     assert auto.attack["draws"] == 6
+    assert registry().resolve("attack", "auto").options["draws"] > 1
     assert bare().attack["draws"] == 1
     assert "random-outputs" in flag_names(auto)
 

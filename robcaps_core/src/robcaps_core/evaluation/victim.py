@@ -236,17 +236,22 @@ class Victim:
         key = (self.twin, self.mixed_precision or self.float32_layers, votes)
         return self.graphs.setdefault(key, Replayed(functools.partial(self._outputs, goal=None, votes=votes)))
 
-    def _next_size(self, left: int) -> int:
+    def _next_size(self, left: int, rounds: bool) -> int:
         """A CPU's library builds and keeps code for each batch size, so a large remainder is rounded down."""
-        if left >= self.batch_size or left <= 2 * _SIZE_STEP or self.device.type != "cpu" or self.depends_on_batch:
-            return min(left, self.batch_size)
-        return left - left % _SIZE_STEP
+        if (
+            rounds
+            and 2 * _SIZE_STEP < left < self.batch_size
+            and self.device.type == "cpu"
+            and not self.depends_on_batch
+        ):
+            return left - left % _SIZE_STEP
+        return min(left, self.batch_size)
 
     def _in_batches(self, count: int, work: Callable[[slice], T], *, rounds: bool = True) -> list[T]:
         """Cover `count` images, with smaller batches from the moment that the device runs out of memory."""
         outputs, start = [], 0
         while start < count:
-            stop = start + self._next_size(count - start) if rounds else min(start + self.batch_size, count)
+            stop = start + self._next_size(count - start, rounds)
             try:
                 with without_tf32(self.device):
                     outputs.append(work(slice(start, stop)))

@@ -21,6 +21,7 @@ class _Scale:
     cw: Keys
     is_full: bool = False
     note: str = ""
+    auto_samples: int | None = None  # where `auto` takes fewer than the other attacks
 
 
 # The blocks that need further models come last, so that a study which is cut short has the most tables.
@@ -49,6 +50,7 @@ _SCALES = {
         pgd_steps=2,
         cw={"steps": 2, "searches": 1},
         note=schedules.SMOKE_NOTE,
+        auto_samples=schedules.SMOKE_AUTO_SAMPLES,
     ),
     "small": _Scale(
         sets=(
@@ -110,7 +112,7 @@ def _blocks(data: DataSet, scale: _Scale) -> Iterator[Keys]:
         return {
             "name": "auto",
             "eps": list(data.sweep) if scale.is_full else budget,
-            "samples": schedules.auto_samples(scale.train, scale.attack_samples),
+            "samples": scale.auto_samples or scale.attack_samples,
         }
 
     def block(name: str, models: tuple[str, ...], *attacks: Keys, dataset: Keys = plain, **more: object) -> Keys:

@@ -38,8 +38,5 @@ FULL_ON: dict[str, Keys] = {
 }
 
 SMOKE_NOTE = "At this scale the models see 32 digits each. It tests the machinery, and its figures mean nothing."
-
-
-def auto_samples(schedule: Keys, samples: int) -> int:
-    """A `smoke` model is nearly constant, so `auto` spends all its thousands of queries on each survivor."""
-    return 1 if schedule is SMOKE else samples
+# A `smoke` model is nearly constant, so `auto` spends all its thousands of queries on each survivor.
+SMOKE_AUTO_SAMPLES = 1

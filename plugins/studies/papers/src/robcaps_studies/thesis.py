@@ -31,6 +31,7 @@ class _Scale:
     sweep: tuple[float, ...]
     steps: dict[str, int] = field(default_factory=dict)  # in place of the attacks' own
     note: str = ""
+    auto_samples: int | None = None  # where `auto` takes fewer than the other attacks
 
 
 _SCALES = (
@@ -45,6 +46,7 @@ _SCALES = (
         sweep=(0.01, 0.04),
         steps={"pgd": 2, "bim": 2, "mim": 2},
         note=schedules.SMOKE_NOTE,
+        auto_samples=schedules.SMOKE_AUTO_SAMPLES,
     ),
     _Scale(
         name="small",
@@ -122,7 +124,7 @@ class _Thesis:
         """The thesis maximises cross-entropy: on capsule lengths in its equation 6.7, and their logarithms in 6.8."""
         name = label.removesuffix("-l2")
         attack: Keys = {"name": name, "label": label, "eps": list(budgets), "samples": self._scale.attack_samples}
-        few = {"samples": schedules.auto_samples(self._scale.train, self._scale.attack_samples)}
+        few = {"samples": self._scale.auto_samples or self._scale.attack_samples}
         attack |= few if name == "auto" else {"objective": "cross-entropy", "lengths": lengths}
         attack |= {"norm": "l2"} if label != name else {}
         steps = self._scale.steps.get(name.removeprefix("vote-"))
