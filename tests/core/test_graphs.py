@@ -1,4 +1,4 @@
-"""Replayed passes, and steps that the host does not watch, change no result."""
+"""Replayed passes, and verdicts that are given in bulk, change no result."""
 
 import pytest
 import torch
@@ -92,17 +92,17 @@ def test_a_failed_or_wrong_capture_is_not_used(with_graphs, capture):
 
 
 @pytest.mark.parametrize("options", [{}, {"momentum": 1}, {"early_stop": False}, {"restarts": 2}, {"steps": 7}])
-def test_unwatched_steps_give_the_same_records(monkeypatch, options):
+def test_waiting_for_a_verdict_changes_no_record(monkeypatch, options):
     model, *data = problem()
 
     def records():
         budgets = [0.005, 0.01, 0.02, 0.04, 0.08, 0.2]
         return robcaps.evaluate(model, data, "pgd", eps=budgets, device="cpu", batch_size=1, samples=12, **options)
 
-    watched = records().records.to_dict()
-    monkeypatch.setitem(loop._UNWATCHED_STEPS, "cpu", 3)
-    assert records().records.to_dict() == watched
-    assert len(set(watched["fooled_at"])) > 2
+    in_bulk = records().records.to_dict()
+    monkeypatch.setattr(loop, "_STEPS_BETWEEN_VERDICTS", 1)
+    assert records().records.to_dict() == in_bulk
+    assert len(set(in_bulk["fooled_at"])) > 2
 
 
 @pytest.mark.parametrize("attack", ["pgd", "mim"])

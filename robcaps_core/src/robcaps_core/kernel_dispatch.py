@@ -1,10 +1,11 @@
-"""The choice between a Triton kernel and its PyTorch formula. Triton is imported only once a kernel can run."""
+"""The choice between a Triton kernel and its PyTorch formula. Triton is imported only for a GPU."""
 
 import functools
 import importlib
 import importlib.util
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -36,7 +37,11 @@ def kernels_for(module: str, *tensors: Tensor) -> Any:
     Ask in the forward pass and keep the answer: CUDA's backward thread need not see the caller's context.
     """
     device = tensors[0].device
-    if not (device.type == "cuda" or _kernels_on_cpu.get()) or not kernels_allowed():
+    if device.type == "cuda":
+        _starting_triton()  # even for a verdict, since a search follows
+    elif not _kernels_on_cpu.get():
+        return None
+    if not kernels_allowed():
         return None
     if not all(_in_memory(item) and item.device == device and item.dtype in _KERNEL_DTYPES for item in tensors):
         return None
@@ -44,6 +49,17 @@ def kernels_for(module: str, *tensors: Tensor) -> Any:
         return None
     kernels = importlib.import_module(module)
     return kernels if kernels.covers(*tensors) else None
+
+
+def triton_is_paid_for() -> bool:
+    """For a kernel that saves less than the second that Triton takes to start."""
+    return _kernels_on_cpu.get() or bool(_starting_triton.cache_info().currsize)
+
+
+@functools.cache
+def _starting_triton() -> Future[str]:
+    """Triton hashes its own library before its first launch. A thread does that while the GPU has other work."""
+    return ThreadPoolExecutor(1).submit(lambda: importlib.import_module("triton.runtime.cache").triton_key())
 
 
 def plain_on_cpu(*tensors: Tensor) -> bool:
@@ -70,6 +86,7 @@ def obstacle(device: torch.device) -> str | None:
         return "The kernels need a GPU of compute capability 8.0 or later."
     if importlib.util.find_spec("triton") is None:
         return "The kernels need Triton, which is not installed."
+    wait([_starting_triton()])
     try:
         # This builds Triton's driver module, which takes a C compiler and Python's headers.
         importlib.import_module("triton.runtime").driver.active.get_current_target()

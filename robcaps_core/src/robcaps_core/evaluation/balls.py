@@ -65,7 +65,7 @@ class LinfBall(Ball):
         return (images + (candidates - images).clamp(-radius, radius)).clamp_(0, 1)
 
     def draw(self, generator: numpy.random.Generator, shape: Sequence[int]) -> Tensor:
-        return torch.from_numpy(generator.random(shape, dtype=numpy.float32)) * 2 - 1
+        return torch.from_numpy(generator.random(shape, dtype=numpy.float32) * 2 - 1)
 
     def default_budgets(self, shape: Sequence[int]) -> Sequence[float]:
         return [level / 255 for level in (0.5, 1, 2, 4, 8)]

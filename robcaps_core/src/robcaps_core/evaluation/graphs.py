@@ -61,28 +61,45 @@ class Replayed:
         # A failed capture does not give the caller's stream back by itself.
         with torch.cuda.device(example.device), torch.cuda.stream(torch.cuda.current_stream(example.device)):
             # No two passes overlap, so every size works in the same memory, which takes one stream and one pool.
-            self._place = self._place or (torch.cuda.Stream(), torch.cuda.graph_pool_handle())
+            self._place = self._place or (self._warm_stream(example), torch.cuda.graph_pool_handle())
             return _Captured(self._forward, example, *self._place)
+
+    def _warm_stream(self, example: Tensor) -> torch.cuda.Stream:
+        """Libraries set themselves up for each stream, and may not do so during a capture."""
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            _with_gradient(self._forward, example)
+        torch.cuda.empty_cache()  # or the graphs' memory would be held beside that of two streams
+        return stream
 
 
 class _Captured:
     """`make_graphed_callables` would take a new stream for each size, and hold its graphs until a collection."""
 
     def __init__(self, forward: Forward, example: Tensor, stream: torch.cuda.Stream, pool: Any) -> None:
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            _with_gradient(forward, example)  # libraries set themselves up for each stream
-        torch.cuda.current_stream().wait_stream(stream)
         self.inputs, self.forward, self.backward = example, torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.forward, pool, stream, "thread_local"):
-            scores, followed = forward(example)
-        self.incoming = torch.zeros_like(followed)
-        with torch.cuda.graph(self.backward, pool, stream, "thread_local"):
-            (self.gradient,) = torch.autograd.grad(followed, example, self.incoming)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            with _capturing(self.forward, pool):
+                scores, followed = forward(example)
+            self.incoming = torch.empty_like(followed)
+            with _capturing(self.backward, pool):
+                (self.gradient,) = torch.autograd.grad(followed, example, self.incoming)
         self.outputs = scores.detach(), followed.detach()
 
     def __call__(self, images: Tensor) -> Outputs:
         return _Replay.apply(images, self)
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
+    """`torch.cuda.graph` would hand all cached memory back each time, which takes longer than a capture."""
+    graph.capture_begin(pool, capture_error_mode="thread_local")
+    try:
+        yield
+    finally:
+        graph.capture_end()
 
 
 class _Replay(torch.autograd.Function):

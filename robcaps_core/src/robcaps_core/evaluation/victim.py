@@ -17,6 +17,7 @@ from robcaps_core.devices import (
     derived_seed,
     generator_states,
     is_out_of_memory,
+    reuse_freed_memory,
     seeded,
 )
 from robcaps_core.errors import NoGradientError, RobcapsError, first_line
@@ -306,6 +307,7 @@ def under_attack(
     """Borrow a module, seed the global generators, and put both back afterwards."""
     model = module if isinstance(module, Model) else wrap(module)
     where = choose_device(_home(model, split) if device is None else device)
+    reuse_freed_memory()
     with seeded(seed, where), borrowed(model, where):
         examples, _ = split.batch(slice(2), where)
         victim = Victim(model, examples, batch_size or default_batch_size(split.shape, where), seed)

@@ -15,7 +15,7 @@ from robcaps_core import Ball, GradientAttack, RobcapsError, Trial
 from robcaps_core.evaluation.balls import named_ball
 from robcaps_core.interfaces.model import ScoreKind
 
-_UNWATCHED_STEPS = {"cuda": 3}  # taken after each step that the host waits for
+_STEPS_BETWEEN_VERDICTS = 4  # a verdict on a few images costs nearly as much as one on several
 _SPARE_STEP = 0.25
 
 
@@ -72,14 +72,16 @@ class SteppedAttack(GradientAttack[StepOptions]):
             directions = torch.zeros_like(trial.images)
             directions[rows] = random_directions(trial, self.threat, rows, restart)
         runs = self._start(trial, rows, directions)
-        unwatched = _UNWATCHED_STEPS.get(rows.device.type, 0)
         while len(runs.rows):
-            runs = self._step(trial, runs)
-            # A run that waits for the host stands still meanwhile, so the result is the same.
-            for _ in range(min(unwatched, self.options.steps - int(runs.taken.min())) if unwatched else 0):
-                runs = runs.moving_to(self._step(trial, runs))
-            if runs.waiting.any():
-                runs = self._settle(trial, runs, directions, ends)
+            waiting = []
+            for _ in range(_STEPS_BETWEEN_VERDICTS):
+                runs = self._step(trial, runs)
+                if (waits := runs.waiting).any():
+                    waiting.append(runs.part(waits))
+                    if not len((runs := runs.part(~waits)).rows):
+                        break
+            if waiting:
+                runs = Runs.joining([runs, *self._settle(trial, Runs.joining(waiting), directions, ends)])
 
     def _step(self, trial: Trial, runs: Runs) -> Runs:
         """One step of every run, with no wait for the device."""
@@ -100,22 +102,23 @@ class SteppedAttack(GradientAttack[StepOptions]):
         runs = Runs(*runs[:4], following, runs.current, velocity, margins, taken, looks_fooled, ended)
         return runs._replace(ended=ended | runs.have_stalled(options.steps)) if self._may_give_up(trial) else runs
 
-    def _settle(self, trial: Trial, runs: Runs, directions: Tensor | None, ends: Tensor) -> Runs:
-        """Have the waiting runs judged. Each then goes on, starts at another budget of the sweep, or leaves."""
-        over = runs.ended
-        if trial.stops_early and runs.looks_fooled.any():
-            over = over | trial.offer(runs.rows, runs.previous, runs.looks_fooled)
-        done, runs = runs.part(over), runs._replace(looks_fooled=torch.zeros_like(over)).part(~over)
+    def _settle(self, trial: Trial, done: Runs, directions: Tensor | None, ends: Tensor) -> list[Runs]:
+        """Have waiting runs judged, and return those that go on or start at another budget of the sweep."""
+        going = []
+        if trial.stops_early and done.looks_fooled.any():
+            over = done.ended | trial.offer(done.rows, done.previous, done.looks_fooled)
+            if not over.all():
+                done, going = done.part(over), [done.part(~over)]
         ends[done.rows] = done.current
         if not trial.in_sweep or self.options.restarts > 1:
-            return runs
+            return going
         if self._may_give_up(trial):
             trial.cut_short[done.rows] = done.have_stalled(self.options.steps)
         # A success after few steps has used little of its budget, and says where to try next.
         # One at the very start says nothing.
         travelled = ((done.taken - 1 + _SPARE_STEP) * done.sizes.double()).where(done.taken > 1, done.budgets)
         again = trial.climb(done.rows, done.current) | trial.lower(done.rows, travelled)
-        return runs.joined(self._start(trial, done.rows[again], directions)) if again.any() else runs
+        return [*going, self._start(trial, done.rows[again], directions)] if again.any() else going
 
     def _may_give_up(self, trial: Trial) -> bool:
         """Only under L∞: an L2 run can creep on after it seems to have settled."""

@@ -1,5 +1,6 @@
 """The state of the fixed-step runs that are still in the batch."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -32,21 +33,16 @@ class Runs(NamedTuple):
 
     @property
     def waiting(self) -> Tensor:
-        """The runs that the host must see before they go on."""
+        """The runs that must be judged before they go on."""
         return self.looks_fooled | self.ended
 
     def part(self, chosen: Tensor) -> "Runs":
         places = chosen.nonzero()[:, 0]
         return Runs(*(field.index_select(0, places) for field in self))
 
-    def joined(self, others: "Runs") -> "Runs":
-        return Runs(*map(torch.cat, zip(self, others, strict=True)))
-
-    def moving_to(self, following: "Runs") -> "Runs":
-        """`following`, except for the runs that are waiting."""
-        waiting = self.waiting
-        pairs = zip(self, following, strict=True)
-        return Runs(*(a if a is b else torch.where(waiting.view(-1, *[1] * (a.dim() - 1)), a, b) for a, b in pairs))
+    @classmethod
+    def joining(cls, groups: Sequence["Runs"]) -> "Runs":
+        return groups[0] if len(groups) == 1 else cls(*map(torch.cat, zip(*groups, strict=True)))
 
     def margins_with(self, newest: Tensor) -> Tensor:
         first = torch.where(self.taken == 0, newest, self.margins[:, 0])

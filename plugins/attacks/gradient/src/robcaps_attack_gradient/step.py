@@ -8,7 +8,7 @@ from torch import Tensor
 from robcaps_core import Ball
 from robcaps_core.evaluation.balls import L2Ball, LinfBall
 from robcaps_core.interfaces.kernel import TritonKernel
-from robcaps_core.kernel_dispatch import kernels_for
+from robcaps_core.kernel_dispatch import kernels_for, triton_is_paid_for
 
 KERNELS = "robcaps_attack_gradient.step_triton"
 
@@ -16,7 +16,8 @@ KERNELS = "robcaps_attack_gradient.step_triton"
 def step_and_project(
     ball: Ball, images: Tensor, current: Tensor, gradient: Tensor, sizes: Tensor, budgets: Tensor
 ) -> Tensor:
-    kernels = kernels_for(KERNELS, images, current, gradient, sizes) if type(ball) in (LinfBall, L2Ball) else None
+    fuses = type(ball) in (LinfBall, L2Ball) and triton_is_paid_for()
+    kernels = kernels_for(KERNELS, images, current, gradient, sizes) if fuses else None
     if kernels is None:
         return ball.step(images, current, gradient, sizes, budgets)
     radii = ball.radii(budgets, images) if isinstance(ball, L2Ball) else budgets

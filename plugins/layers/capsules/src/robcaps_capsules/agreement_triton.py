@@ -33,12 +33,12 @@ def _agreement_forward(
     CHILD_BLOCK: tl.constexpr,
     LOGIT_SCALE: tl.constexpr,
 ):
-    _, parent, _, child_mask, pair_mask, own, pair = locate_tile(PARENTS, SIZE, CHILDREN, PARENT_BLOCK, CHILD_BLOCK)
+    _, parent, _, _, pair_mask, own, pair = locate_tile(PARENTS, SIZE, CHILDREN, PARENT_BLOCK, CHILD_BLOCK)
     pose = poses + own
 
-    agreement = dot_with_poses(expected + pair, pose, pair_mask, child_mask, SIZE, CHILDREN)
+    agreement = dot_with_poses(expected + pair, pose, pair_mask, SIZE, CHILDREN)
     couplings = softmax_over_parents(agreement * LOGIT_SCALE, parent < PARENTS)
-    store_scaled_poses(scaled + pair, couplings, pose, pair_mask, child_mask, SIZE, CHILDREN)
+    store_scaled_poses(scaled + pair, couplings, pose, pair_mask, SIZE, CHILDREN)
 
 
 @triton.jit
@@ -57,12 +57,12 @@ def _agreement_backward(
 ):
     _, parent, _, child_mask, pair_mask, own, pair = locate_tile(PARENTS, SIZE, CHILDREN, PARENT_BLOCK, CHILD_BLOCK)
 
-    agreement = dot_with_poses(expected + pair, poses + own, pair_mask, child_mask, SIZE, CHILDREN)
+    agreement = dot_with_poses(expected + pair, poses + own, pair_mask, SIZE, CHILDREN)
     couplings = softmax_over_parents(agreement * LOGIT_SCALE, parent < PARENTS)
-    couplings_gradient = dot_with_poses(gradient + pair, poses + own, pair_mask, child_mask, SIZE, CHILDREN)
+    couplings_gradient = dot_with_poses(gradient + pair, poses + own, pair_mask, SIZE, CHILDREN)
     logits_gradient = couplings * (couplings_gradient - tl.sum(couplings * couplings_gradient, 0)[None, :])
     agreement_gradient = logits_gradient * LOGIT_SCALE
-    store_scaled_poses(expected_gradient + pair, agreement_gradient, poses + own, pair_mask, child_mask, SIZE, CHILDREN)
+    store_scaled_poses(expected_gradient + pair, agreement_gradient, poses + own, pair_mask, SIZE, CHILDREN)
     store_poses_gradient(
         poses_gradient + own,
         gradient + pair,

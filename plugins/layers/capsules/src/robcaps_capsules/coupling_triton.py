@@ -4,6 +4,7 @@
 
 A program owns one sample, a block of children and every parent, so a softmax over parents never leaves it.
 Tiles are (parents, children). Poses are (N, size, children), and scaled poses (parents, N, size, children).
+Each parent loads the pose for itself, which the cache serves sooner than threads could hand it to each other.
 """
 
 from typing import Any
@@ -13,8 +14,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-_TILE = 4096
-_WIDEST_CHILD_BLOCK = 128
+_TILE = 1024  # for each warp
+_NARROWEST_CHILD_BLOCK, _WIDEST_CHILD_BLOCK = 32, 256
+_UNROLLED = tl.constexpr(4)
 _MOST_PARENTS = 256
 _MOST_CHILD_BLOCKS = 65_535  # CUDA's limit on a grid's second axis.
 
@@ -38,11 +40,11 @@ def locate_tile(
 
 
 @triton.jit
-def dot_with_poses(vectors, poses, pair_mask, child_mask, SIZE: tl.constexpr, CHILDREN: tl.constexpr):
+def dot_with_poses(vectors, poses, pair_mask, SIZE: tl.constexpr, CHILDREN: tl.constexpr):
     """For each pair, its vector's product with the child's pose. Both pointers are at the first component."""
     total = tl.zeros(pair_mask.shape, tl.float32)
-    for component in range(SIZE):
-        pose = tl.load(poses + component * CHILDREN, child_mask, 0.0).to(tl.float32)
+    for component in tl.range(SIZE, loop_unroll_factor=_UNROLLED):
+        pose = tl.load(poses + component * CHILDREN, pair_mask, 0.0).to(tl.float32)
         total += tl.load(vectors + component * CHILDREN, pair_mask, 0.0).to(tl.float32) * pose
     return total
 
@@ -55,9 +57,9 @@ def softmax_over_parents(logits, parent_mask):
 
 
 @triton.jit
-def store_scaled_poses(scaled, factors, poses, pair_mask, child_mask, SIZE: tl.constexpr, CHILDREN: tl.constexpr):
-    for component in range(SIZE):
-        pose = tl.load(poses + component * CHILDREN, child_mask, 0.0).to(tl.float32)
+def store_scaled_poses(scaled, factors, poses, pair_mask, SIZE: tl.constexpr, CHILDREN: tl.constexpr):
+    for component in tl.range(SIZE, loop_unroll_factor=_UNROLLED):
+        pose = tl.load(poses + component * CHILDREN, pair_mask, 0.0).to(tl.float32)
         tl.store(scaled + component * CHILDREN, factors * pose, pair_mask)
 
 
@@ -74,7 +76,7 @@ def store_poses_gradient(
     CHILDREN: tl.constexpr,
 ):
     """A pose acts twice: scaled by the couplings, and on the logits through its product with `vectors`."""
-    for component in range(SIZE):
+    for component in tl.range(SIZE, loop_unroll_factor=_UNROLLED):
         step = component * CHILDREN
         total = couplings * tl.load(scaled_gradient + step, pair_mask, 0.0).to(tl.float32)
         total += logits_gradient * tl.load(vectors + step, pair_mask, 0.0).to(tl.float32)
@@ -107,10 +109,10 @@ def launch(kernel: Any, parents: int, poses: Tensor, *others: Tensor | None, **c
             PARENT_BLOCK=parent_block,
             CHILD_BLOCK=child_block,
             **constants,
-            num_warps=8 if parent_block * child_block == _TILE else 4,
+            num_warps=max(1, parent_block * child_block // _TILE),
         )
 
 
 def _block_sizes(parents: int) -> tuple[int, int]:
     parent_block = triton.next_power_of_2(parents)
-    return parent_block, min(_WIDEST_CHILD_BLOCK, _TILE // parent_block)
+    return parent_block, max(_NARROWEST_CHILD_BLOCK, min(_WIDEST_CHILD_BLOCK, _TILE // parent_block))

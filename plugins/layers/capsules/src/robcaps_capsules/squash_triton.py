@@ -1,6 +1,10 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 # ruff: noqa: ANN001, ANN202
-"""Squash as Triton kernels, on capsules laid out as (..., size, types). Each program owns a block of capsules."""
+"""Squash as Triton kernels, on capsules laid out as (rows, size, types). Each program owns a block of capsules.
+
+A tile is (rows, components, types). Where types fill a wide load, it has one component and the program loops over
+them, so a length never leaves its thread. The second loop reads them again, from the cache.
+"""
 
 from typing import Any
 
@@ -13,15 +17,24 @@ from robcaps_capsules import squash_pytorch
 
 _EPSILON = tl.constexpr(squash_pytorch.EPSILON)
 _TILE = 1024
+_FEWEST_ADJACENT_TYPES = 8
+_UNROLLED = tl.constexpr(8)
 
 
 @triton.jit
-def _locate(rows, SIZE: tl.constexpr, TYPES: tl.constexpr, SIZE_BLOCK: tl.constexpr, BLOCK: tl.constexpr):
-    """Offsets and mask of a (capsules, size) tile."""
-    capsule = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    component = tl.arange(0, SIZE_BLOCK)[None, :]
-    row = capsule // TYPES
-    return (row * SIZE + component) * TYPES + capsule % TYPES, (row < rows) & (component < SIZE)
+def _locate(
+    rows,
+    SIZE: tl.constexpr,
+    TYPES: tl.constexpr,
+    ROW_BLOCK: tl.constexpr,
+    SIZE_BLOCK: tl.constexpr,
+    TYPE_BLOCK: tl.constexpr,
+):
+    """Offsets and mask of this program's first tile."""
+    row = tl.program_id(0).to(tl.int64) * ROW_BLOCK + tl.arange(0, ROW_BLOCK)[:, None, None]
+    component = tl.arange(0, SIZE_BLOCK)[None, :, None]
+    kind = tl.program_id(1) * TYPE_BLOCK + tl.arange(0, TYPE_BLOCK)[None, None, :]
+    return (row * SIZE + component) * TYPES + kind, (row < rows) & (component < SIZE) & (kind < TYPES)
 
 
 # `rows` follows the batch, which shrinks during an attack. Specialising on it would compile again.
@@ -33,16 +46,22 @@ def _squash_forward(
     rows,
     SIZE: tl.constexpr,
     TYPES: tl.constexpr,
+    ROW_BLOCK: tl.constexpr,
     SIZE_BLOCK: tl.constexpr,
-    BLOCK: tl.constexpr,
+    TYPE_BLOCK: tl.constexpr,
 ):
-    offsets, mask = _locate(rows, SIZE, TYPES, SIZE_BLOCK, BLOCK)
-    values = tl.load(capsules + offsets, mask, 0.0).to(tl.float32)
-    squares = tl.sum(values * values, 1)[:, None]
-    result = values * (squares / tl.sqrt(squares + _EPSILON) / (squares + 1))
-    if residual is not None:
-        result += tl.load(residual + offsets, mask, 0.0).to(tl.float32)
-    tl.store(squashed + offsets, result, mask)
+    offsets, mask = _locate(rows, SIZE, TYPES, ROW_BLOCK, SIZE_BLOCK, TYPE_BLOCK)
+    terms = tl.zeros(offsets.shape, tl.float32)
+    for step in tl.range(0, SIZE * TYPES, SIZE_BLOCK * TYPES, loop_unroll_factor=_UNROLLED):
+        values = tl.load(capsules + offsets + step, mask, 0.0).to(tl.float32)
+        terms += values * values
+    squares = tl.sum(terms, 1, keep_dims=True)
+    scale = squares / tl.sqrt(squares + _EPSILON) / (squares + 1)
+    for step in tl.range(0, SIZE * TYPES, SIZE_BLOCK * TYPES, loop_unroll_factor=_UNROLLED):
+        result = tl.load(capsules + offsets + step, mask, 0.0).to(tl.float32) * scale
+        if residual is not None:
+            result += tl.load(residual + offsets + step, mask, 0.0).to(tl.float32)
+        tl.store(squashed + offsets + step, result, mask)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -53,24 +72,33 @@ def _squash_backward(
     rows,
     SIZE: tl.constexpr,
     TYPES: tl.constexpr,
+    ROW_BLOCK: tl.constexpr,
     SIZE_BLOCK: tl.constexpr,
-    BLOCK: tl.constexpr,
+    TYPE_BLOCK: tl.constexpr,
 ):
-    offsets, mask = _locate(rows, SIZE, TYPES, SIZE_BLOCK, BLOCK)
-    values = tl.load(capsules + offsets, mask, 0.0).to(tl.float32)
-    incoming = tl.load(gradient + offsets, mask, 0.0).to(tl.float32)
-    squares = tl.sum(values * values, 1)[:, None]
+    offsets, mask = _locate(rows, SIZE, TYPES, ROW_BLOCK, SIZE_BLOCK, TYPE_BLOCK)
+    terms, products = tl.zeros(offsets.shape, tl.float32), tl.zeros(offsets.shape, tl.float32)
+    for step in tl.range(0, SIZE * TYPES, SIZE_BLOCK * TYPES, loop_unroll_factor=_UNROLLED):
+        values = tl.load(capsules + offsets + step, mask, 0.0).to(tl.float32)
+        terms += values * values
+        products += values * tl.load(gradient + offsets + step, mask, 0.0).to(tl.float32)
+    squares = tl.sum(terms, 1, keep_dims=True)
     inverse_length = 1 / tl.sqrt(squares + _EPSILON)
     damping = 1 / (squares + 1)
     length = squares * inverse_length
     # With scale = length × damping, this is twice its derivative in `squares`.
     slope = inverse_length * damping * (2 * damping - length * inverse_length)
-    along = slope * tl.sum(incoming * values, 1)[:, None]
-    tl.store(capsules_gradient + offsets, incoming * (length * damping) + values * along, mask)
+    scale, along = length * damping, slope * tl.sum(products, 1, keep_dims=True)
+    for step in tl.range(0, SIZE * TYPES, SIZE_BLOCK * TYPES, loop_unroll_factor=_UNROLLED):
+        values = tl.load(capsules + offsets + step, mask, 0.0).to(tl.float32)
+        incoming = tl.load(gradient + offsets + step, mask, 0.0).to(tl.float32)
+        tl.store(capsules_gradient + offsets + step, incoming * scale + values * along, mask)
 
 
 def covers(capsules: Tensor, residual: Tensor | None = None) -> bool:
-    return capsules.shape[-2] <= _TILE and (residual is None or residual.shape == capsules.shape)
+    size, types = capsules.shape[-2:]
+    # The types are a grid's second axis, and offsets within a row are 32-bit.
+    return size <= _TILE and types < 2**21 and (residual is None or residual.shape == capsules.shape)
 
 
 def forward(capsules: Tensor, residual: Tensor | None) -> Tensor:
@@ -83,18 +111,21 @@ def backward(gradient: Tensor, capsules: Tensor) -> Tensor:
 
 def _launch(kernel: Any, first: Tensor, second: Tensor | None) -> Tensor:
     size, types = first.shape[-2:]
-    size_block = triton.next_power_of_2(size)
-    capsules, block = first.numel() // size, _TILE // size_block
+    rows = first.numel() // (size * types)
+    size_block = 1 if types >= _FEWEST_ADJACENT_TYPES else triton.next_power_of_2(size)
+    type_block = min(triton.next_power_of_2(types), _TILE // size_block)
+    row_block = _TILE // (size_block * type_block)
     result = first.new_empty(first.shape)
     with torch.cuda.device_of(first):
-        kernel[(triton.cdiv(capsules, block),)](
+        kernel[triton.cdiv(rows, row_block), triton.cdiv(types, type_block)](
             first.contiguous(),
             None if second is None else second.contiguous(),
             result,
-            capsules // types,
+            rows,
             SIZE=size,
             TYPES=types,
+            ROW_BLOCK=row_block,
             SIZE_BLOCK=size_block,
-            BLOCK=block,
+            TYPE_BLOCK=type_block,
         )
     return result

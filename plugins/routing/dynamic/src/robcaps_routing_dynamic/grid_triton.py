@@ -18,6 +18,8 @@ from torch import Tensor
 _MOST_TYPES = 32
 _MOST_FEATURES = 128
 _SHORTEST_DOT_SIDE = 16
+_HALVES = {torch.bfloat16: tl.bfloat16, torch.float16: tl.float16}
+_WARPS, _STAGES = 4, 1
 
 
 @triton.jit
@@ -42,9 +44,14 @@ def _locate(
 
 
 @triton.jit
-def _logits(sought, patch, PARENTS: tl.constexpr, TYPE_BLOCK: tl.constexpr, PRECISION: tl.constexpr):
+def _product(left, right):
+    return tl.dot(left, right, input_precision="ieee")
+
+
+@triton.jit
+def _logits(sought, patch, PARENTS: tl.constexpr, TYPE_BLOCK: tl.constexpr):
     is_parent = tl.arange(0, TYPE_BLOCK)[:, None] < PARENTS
-    return tl.where(is_parent, tl.dot(sought, patch, input_precision=PRECISION), float("-inf"))
+    return tl.where(is_parent, _product(sought, patch), float("-inf"))
 
 
 @triton.jit
@@ -65,7 +72,7 @@ def _grid_forward(
     FEATURES: tl.constexpr,
     TYPE_BLOCK: tl.constexpr,
     FEATURE_BLOCK: tl.constexpr,
-    PRECISION: tl.constexpr,
+    OPERAND: tl.constexpr,
 ):
     parent_tile, parent_mask, patch_tile, patch_mask = _locate(
         POSITIONS, PARENTS, CHILDREN, FEATURES, TYPE_BLOCK, FEATURE_BLOCK
@@ -74,17 +81,17 @@ def _grid_forward(
     total = tl.zeros([TYPE_BLOCK], tl.float32)
     for position in range(POSITIONS):
         step = position * FEATURES
-        sought = tl.load(expected + step + parent_tile, parent_mask, 0.0).to(tl.float32)
-        patch = tl.load(patches + step * CHILDREN + patch_tile, patch_mask, 0.0).to(tl.float32)
-        peak, decay, weights = _raise_peak(peak, _logits(sought, patch, PARENTS, TYPE_BLOCK, PRECISION))
+        sought = tl.load(expected + step + parent_tile, parent_mask, 0.0).to(OPERAND)
+        patch = tl.load(patches + step * CHILDREN + patch_tile, patch_mask, 0.0).to(OPERAND)
+        peak, decay, weights = _raise_peak(peak, _logits(sought, patch, PARENTS, TYPE_BLOCK))
         total = total * decay + tl.sum(weights, 0)
 
     for position in range(POSITIONS):
         step = position * FEATURES
-        sought = tl.load(expected + step + parent_tile, parent_mask, 0.0).to(tl.float32)
-        patch = tl.load(patches + step * CHILDREN + patch_tile, patch_mask, 0.0).to(tl.float32)
-        couplings = tl.exp(_logits(sought, patch, PARENTS, TYPE_BLOCK, PRECISION) - peak[None, :]) / total[None, :]
-        result = tl.dot(couplings, tl.trans(patch), input_precision=PRECISION)
+        sought = tl.load(expected + step + parent_tile, parent_mask, 0.0).to(OPERAND)
+        patch = tl.load(patches + step * CHILDREN + patch_tile, patch_mask, 0.0).to(OPERAND)
+        couplings = tl.exp(_logits(sought, patch, PARENTS, TYPE_BLOCK) - peak[None, :]) / total[None, :]
+        result = _product(couplings.to(OPERAND), tl.trans(patch))
         tl.store(pooled + step + parent_tile, result, parent_mask)
 
 
@@ -101,7 +108,7 @@ def _grid_backward(
     FEATURES: tl.constexpr,
     TYPE_BLOCK: tl.constexpr,
     FEATURE_BLOCK: tl.constexpr,
-    PRECISION: tl.constexpr,
+    OPERAND: tl.constexpr,
 ):
     parent_tile, parent_mask, patch_tile, patch_mask = _locate(
         POSITIONS, PARENTS, CHILDREN, FEATURES, TYPE_BLOCK, FEATURE_BLOCK
@@ -111,27 +118,27 @@ def _grid_backward(
     total_gradient = tl.zeros([TYPE_BLOCK], tl.float32)
     for position in range(POSITIONS):
         step = position * FEATURES
-        sought = tl.load(expected + step + parent_tile, parent_mask, 0.0).to(tl.float32)
-        patch = tl.load(patches + step * CHILDREN + patch_tile, patch_mask, 0.0).to(tl.float32)
-        incoming = tl.load(gradient + step + parent_tile, parent_mask, 0.0).to(tl.float32)
-        peak, decay, weights = _raise_peak(peak, _logits(sought, patch, PARENTS, TYPE_BLOCK, PRECISION))
-        couplings_gradient = tl.dot(incoming, patch, input_precision=PRECISION)
+        sought = tl.load(expected + step + parent_tile, parent_mask, 0.0).to(OPERAND)
+        patch = tl.load(patches + step * CHILDREN + patch_tile, patch_mask, 0.0).to(OPERAND)
+        incoming = tl.load(gradient + step + parent_tile, parent_mask, 0.0).to(OPERAND)
+        peak, decay, weights = _raise_peak(peak, _logits(sought, patch, PARENTS, TYPE_BLOCK))
+        couplings_gradient = _product(incoming, patch)
         total = total * decay + tl.sum(weights, 0)
         total_gradient = total_gradient * decay + tl.sum(weights * couplings_gradient, 0)
     mean_gradient = total_gradient / total
 
     for position in range(POSITIONS):
         step = position * FEATURES
-        sought = tl.load(expected + step + parent_tile, parent_mask, 0.0).to(tl.float32)
-        patch = tl.load(patches + step * CHILDREN + patch_tile, patch_mask, 0.0).to(tl.float32)
-        incoming = tl.load(gradient + step + parent_tile, parent_mask, 0.0).to(tl.float32)
-        couplings = tl.exp(_logits(sought, patch, PARENTS, TYPE_BLOCK, PRECISION) - peak[None, :]) / total[None, :]
-        couplings_gradient = tl.dot(incoming, patch, input_precision=PRECISION)
-        logits_gradient = couplings * (couplings_gradient - mean_gradient[None, :])
-        sought_gradient = tl.dot(logits_gradient, tl.trans(patch), input_precision=PRECISION)
+        sought = tl.load(expected + step + parent_tile, parent_mask, 0.0).to(OPERAND)
+        patch = tl.load(patches + step * CHILDREN + patch_tile, patch_mask, 0.0).to(OPERAND)
+        incoming = tl.load(gradient + step + parent_tile, parent_mask, 0.0).to(OPERAND)
+        couplings = tl.exp(_logits(sought, patch, PARENTS, TYPE_BLOCK) - peak[None, :]) / total[None, :]
+        couplings_gradient = _product(incoming, patch)
+        logits_gradient = (couplings * (couplings_gradient - mean_gradient[None, :])).to(OPERAND)
+        sought_gradient = _product(logits_gradient, tl.trans(patch))
         tl.store(expected_gradient + step + parent_tile, sought_gradient, parent_mask)
-        patch_gradient = tl.dot(tl.trans(incoming), couplings, input_precision=PRECISION)
-        patch_gradient += tl.dot(tl.trans(sought), logits_gradient, input_precision=PRECISION)
+        patch_gradient = _product(tl.trans(incoming), couplings.to(OPERAND))
+        patch_gradient += _product(tl.trans(sought), logits_gradient)
         tl.store(patches_gradient + step * CHILDREN + patch_tile, patch_gradient, patch_mask)
 
 
@@ -184,8 +191,8 @@ def _launch(kernel: Any, expected: Tensor, patches: Tensor, *others: Tensor) -> 
             FEATURES=features,
             TYPE_BLOCK=max(_SHORTEST_DOT_SIDE, triton.next_power_of_2(max(parents, children))),
             FEATURE_BLOCK=max(_SHORTEST_DOT_SIDE, triton.next_power_of_2(features)),
-            # TF32 holds a 16-bit input exactly, but would round a float32 one.
-            PRECISION="ieee" if patches.dtype == torch.float32 else "tf32",
-            num_warps=8,
-            num_stages=1,
+            # Triton's interpreter cannot multiply bfloat16.
+            OPERAND=_HALVES.get(patches.dtype, tl.float32) if not triton.knobs.runtime.interpret else tl.float32,
+            num_warps=_WARPS,
+            num_stages=_STAGES,
         )

@@ -44,11 +44,11 @@ def _self_forward(
     )
     pose = poses + own
 
-    logits = dot_with_poses(router + parent * SIZE * CHILDREN + child, pose, pair_mask, child_mask, SIZE, CHILDREN)
+    logits = dot_with_poses(router + parent * SIZE * CHILDREN + child, pose, pair_mask, SIZE, CHILDREN)
     logits += tl.load(bias + parent * CHILDREN + child, pair_mask, 0.0).to(tl.float32)
     activation = tl.load(activations + sample * CHILDREN + child, child_mask, 0.0).to(tl.float32)
     couplings = softmax_over_parents(logits, parent < PARENTS) * activation
-    store_scaled_poses(scaled + pair, couplings, pose, pair_mask, child_mask, SIZE, CHILDREN)
+    store_scaled_poses(scaled + pair, couplings, pose, pair_mask, SIZE, CHILDREN)
     block = sample * tl.num_programs(1) + tl.program_id(1)
     tl.store(received_by_block + block * PARENTS + parent, tl.sum(couplings, 1)[:, None], parent < PARENTS)
 
@@ -77,12 +77,12 @@ def _self_backward(
     incoming = scaled_gradient + pair
     routes = router + parent * SIZE * CHILDREN + child
 
-    logits = dot_with_poses(routes, poses + own, pair_mask, child_mask, SIZE, CHILDREN)
+    logits = dot_with_poses(routes, poses + own, pair_mask, SIZE, CHILDREN)
     logits += tl.load(bias + parent * CHILDREN + child, pair_mask, 0.0).to(tl.float32)
     shares = softmax_over_parents(logits, parent < PARENTS)
     couplings = shares * tl.load(activations + sample * CHILDREN + child, child_mask, 0.0).to(tl.float32)
 
-    couplings_gradient = dot_with_poses(incoming, poses + own, pair_mask, child_mask, SIZE, CHILDREN)
+    couplings_gradient = dot_with_poses(incoming, poses + own, pair_mask, SIZE, CHILDREN)
     couplings_gradient += tl.load(received_gradient + sample * PARENTS + parent, parent < PARENTS, 0.0).to(tl.float32)
     activation_gradient = tl.sum(shares * couplings_gradient, 0)[None, :]
     logits_gradient = couplings * (couplings_gradient - activation_gradient)
