@@ -14,8 +14,6 @@ from robcaps_core.errors import RobcapsError, first_line
 
 DeviceLike = str | torch.device | None
 
-_LARGEST_REUSED_BLOCK = 2**25 - 2**16
-
 
 def choose_device(chosen: DeviceLike = None) -> torch.device:
     """The named device, once shown to work; else CUDA where there is a GPU."""
@@ -39,14 +37,6 @@ def default_batch_size(shape: Sequence[int], device: torch.device) -> int:
     """Images per pass: enough to fill a GPU, or few enough to stay near a CPU's cache."""
     pixels = 40_000 if device.type == "cpu" else 2**20
     return max(4, min(1024, pixels // math.prod(shape[-2:]) // 8 * 8))
-
-
-def reuse_freed_memory() -> None:
-    """glibc hands freed memory back at once unless it has seen larger blocks, and each pass then faults it in again.
-
-    Freeing one block of the largest size that it learns from changes no setting, and touches no page.
-    """
-    torch.empty(_LARGEST_REUSED_BLOCK, dtype=torch.uint8)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

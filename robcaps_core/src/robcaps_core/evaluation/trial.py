@@ -110,6 +110,10 @@ class Trial:
         """The samples that are still to be attacked."""
         return (self.standing if self.stops_early else torch.ones_like(self.standing)).nonzero()[:, 0]
 
+    def whole_batches(self, count: int) -> int:
+        """How many of `count` candidates make the cheapest batches, for an attack whose others can wait a pass."""
+        return self._victim.whole_batches(count)
+
     def note(self, name: str, rows: Tensor, values: Tensor | float) -> None:
         """Keep a number for each of `rows` in the result's records, such as the queries that it took."""
         column = self.notes.setdefault(name, torch.full_like(self.budgets, math.nan))

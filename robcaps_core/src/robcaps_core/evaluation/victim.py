@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
+from robcaps_core.allocator import keeping_freed_memory
 from robcaps_core.devices import (
     DeviceLike,
     choose_device,
@@ -17,7 +18,6 @@ from robcaps_core.devices import (
     derived_seed,
     generator_states,
     is_out_of_memory,
-    reuse_freed_memory,
     seeded,
 )
 from robcaps_core.errors import NoGradientError, RobcapsError, first_line
@@ -32,7 +32,7 @@ from robcaps_core.precision import MixedPrecision, exact, without_tf32
 T = TypeVar("T")
 
 _MOST_GROWTH = 4
-_SIZE_STEP = 32
+_ANY_SIZE = 8  # up to here a second call costs more than a new size
 _PADDED_RANGE = 16  # of the largest padded batch over the smallest
 _REPEATS = 8  # a coin that is tossed once for a whole batch, as for a random flip, often falls the same way twice
 
@@ -237,15 +237,16 @@ class Victim:
         key = (self.twin, self.mixed_precision or self.float32_layers, votes)
         return self.graphs.setdefault(key, Replayed(functools.partial(self._outputs, goal=None, votes=votes)))
 
+    def whole_batches(self, count: int) -> int:
+        """`count` without the remainder that would make a small batch of its own."""
+        if self.depends_on_batch:
+            return count
+        return count - count % self.batch_size or self._next_size(count, rounds=True)
+
     def _next_size(self, left: int, rounds: bool) -> int:
-        """A CPU's library builds and keeps code for each batch size, so a large remainder is rounded down."""
-        if (
-            rounds
-            and 2 * _SIZE_STEP < left < self.batch_size
-            and self.device.type == "cpu"
-            and not self.depends_on_batch
-        ):
-            return left - left % _SIZE_STEP
+        """A CPU's library builds and keeps code for each batch size, so a remainder is rounded down to a few."""
+        if rounds and _ANY_SIZE < left < self.batch_size and self.device.type == "cpu" and not self.depends_on_batch:
+            return left - left % 2 ** (left.bit_length() - 2)  # 8, 12, 16, 24, 32, 48...
         return min(left, self.batch_size)
 
     def _in_batches(self, count: int, work: Callable[[slice], T], *, rounds: bool = True) -> list[T]:
@@ -307,8 +308,7 @@ def under_attack(
     """Borrow a module, seed the global generators, and put both back afterwards."""
     model = module if isinstance(module, Model) else wrap(module)
     where = choose_device(_home(model, split) if device is None else device)
-    reuse_freed_memory()
-    with seeded(seed, where), borrowed(model, where):
+    with keeping_freed_memory(), seeded(seed, where), borrowed(model, where):
         examples, _ = split.batch(slice(2), where)
         victim = Victim(model, examples, batch_size or default_batch_size(split.shape, where), seed)
         if batch_size is None and where.type == "cpu":

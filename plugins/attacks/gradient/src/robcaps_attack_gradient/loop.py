@@ -73,15 +73,21 @@ class SteppedAttack(GradientAttack[StepOptions]):
             directions[rows] = random_directions(trial, self.threat, rows, restart)
         runs = self._start(trial, rows, directions)
         while len(runs.rows):
-            waiting = []
+            waiting: list[Runs] = []
             for _ in range(_STEPS_BETWEEN_VERDICTS):
-                runs = self._step(trial, runs)
-                if (waits := runs.waiting).any():
-                    waiting.append(runs.part(waits))
-                    if not len((runs := runs.part(~waits)).rows):
-                        break
+                if len(runs.rows):
+                    runs = self._take_turns(trial, runs, waiting)
             if waiting:
                 runs = Runs.joining([runs, *self._settle(trial, Runs.joining(waiting), directions, ends)])
+
+    def _take_turns(self, trial: Trial, runs: Runs, waiting: list[Runs]) -> Runs:
+        """Step the runs that fill whole batches. The rest go first next time, and those that stop join `waiting`."""
+        runs, idle = runs.cut_at(trial.whole_batches(len(runs.rows)))
+        runs = self._step(trial, runs)
+        if (waits := runs.waiting).any():
+            waiting.append(runs.part(waits))
+            runs = runs.part(~waits)
+        return Runs.joining([*idle, runs])
 
     def _step(self, trial: Trial, runs: Runs) -> Runs:
         """One step of every run, with no wait for the device."""
@@ -128,7 +134,7 @@ class SteppedAttack(GradientAttack[StepOptions]):
     def _start(self, trial: Trial, rows: Tensor, directions: Tensor | None) -> Runs:
         clean, budgets = trial.images[rows], trial.budgets[rows]
         start = clean if directions is None else start_along(trial, self.threat, rows, directions[rows])
-        return Runs.starting(rows, clean, budgets, self._step_sizes(budgets), start)
+        return Runs.starting(rows, clean, budgets, self._step_sizes(budgets), start, bool(self.options.momentum))
 
     def _step_sizes(self, budgets: Tensor) -> Tensor:
         if self.options.step_size is not None:

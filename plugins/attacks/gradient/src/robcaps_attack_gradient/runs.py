@@ -26,9 +26,12 @@ class Runs(NamedTuple):
     ended: Tensor
 
     @classmethod
-    def starting(cls, rows: Tensor, clean: Tensor, budgets: Tensor, sizes: Tensor, start: Tensor) -> "Runs":
+    def starting(
+        cls, rows: Tensor, clean: Tensor, budgets: Tensor, sizes: Tensor, start: Tensor, has_momentum: bool
+    ) -> "Runs":
         no = torch.zeros_like(rows, dtype=torch.bool)
-        state = (torch.zeros_like(start), start.new_zeros(len(rows), 1 + _WINDOW), torch.zeros_like(rows))
+        velocity = torch.zeros_like(start if has_momentum else no)
+        state = (velocity, start.new_zeros(len(rows), 1 + _WINDOW), torch.zeros_like(rows))
         return cls(rows, clean, budgets, sizes.to(start.dtype), start, start, *state, no, no)
 
     @property
@@ -39,6 +42,12 @@ class Runs(NamedTuple):
     def part(self, chosen: Tensor) -> "Runs":
         places = chosen.nonzero()[:, 0]
         return Runs(*(field.index_select(0, places) for field in self))
+
+    def cut_at(self, count: int) -> tuple["Runs", list["Runs"]]:
+        """The first `count` runs and, if there are more, the others."""
+        if count == len(self.rows):
+            return self, []
+        return Runs(*(field[:count] for field in self)), [Runs(*(field[count:] for field in self))]
 
     @classmethod
     def joining(cls, groups: Sequence["Runs"]) -> "Runs":

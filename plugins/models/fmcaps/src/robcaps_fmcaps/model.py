@@ -54,7 +54,9 @@ class FmCaps(Model):
     def for_search(self) -> "FmCaps":
         blocks = [layer for layer in self.backbone.modules() if isinstance(layer, PreActivationBlock)]
         stem, *_, norm, relu, primary = self.backbone
-        return twin_of(self, backbone=nn.Sequential(stem, without_entry_norms(blocks), norm, relu, primary))
+        backbone = nn.Sequential(stem, without_entry_norms(blocks), norm, relu, primary)
+        layers = nn.Sequential(*(cast(FmAgreement, layer).for_search() for layer in self.layers))
+        return twin_of(self, backbone=backbone, layers=layers)
 
     def recipes(self, task: TrainingTask) -> Mapping[str, Recipe]:
         return {

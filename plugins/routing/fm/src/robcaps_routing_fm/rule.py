@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from robcaps_capsules.dtypes import widened
 from robcaps_capsules.matrices import pose_side
+from robcaps_capsules.twins import twin_of
 from robcaps_core import Capsules, Options, Routing, RoutingLayer
 from robcaps_routing_fm.pairwise import pairwise_agreement, unit_votes
 
@@ -17,6 +19,8 @@ class FmAgreement(Routing):
 
     Each vote is scaled to unit length, so the votes must be stored. `weight` is (children, side, side × parents).
     """
+
+    affine_map: Tensor | None = None  # a search twin's votes and norm, as (children, side² + 1, side² × parents)
 
     def __init__(self, layer: RoutingLayer, options: Options) -> None:
         super().__init__(layer, options)
@@ -32,13 +36,23 @@ class FmAgreement(Routing):
     def mean_votes(self, children: Capsules) -> Tensor:
         return unit_votes(self._votes(children.poses)).mean(0).transpose(1, 2)
 
+    def for_search(self) -> "FmAgreement":
+        """A frozen twin that writes its votes once. They are affine in a pose, so a basis and zero give their map."""
+        size = self.layer.child_size
+        basis = torch.eye(size + 1, size).to(self.weight)[:, None].expand(-1, self.layer.children, -1)
+        with torch.no_grad():
+            votes = self._votes(basis).flatten(2)
+            return twin_of(self, affine_map=torch.cat([votes[:, :-1] - votes[:, -1:], votes[:, -1:]], 1))
+
     def _votes(self, poses: Tensor) -> Tensor:
         """(children, N, side², parents). With the parents last, every reduction runs along whole rows."""
-        rows = widened(poses).transpose(0, 1).reshape(self.layer.children, -1, self.side)
+        poses, shape = widened(poses).transpose(0, 1), (self.layer.parent_size, self.layer.parents)
         # The product is bound by memory and feeds a norm, so bfloat16 would only add casts.
         with torch.autocast(poses.device.type, enabled=False):
-            votes = (rows @ self.weight).view(-1, self.layer.parent_size, self.layer.parents)
-        return self._normalised(votes).unflatten(0, (self.layer.children, -1))
+            if self.affine_map is not None:
+                return (functional.pad(poses, (0, 1), value=1.0) @ self.affine_map).unflatten(2, shape)
+            votes = (poses.reshape(len(poses), -1, self.side) @ self.weight).view(-1, *shape)
+        return self._normalised(votes).unflatten(0, (len(poses), -1))
 
     def _normalised(self, votes: Tensor) -> Tensor:
         norm: Any = self.norm
