@@ -109,7 +109,8 @@ def test_a_corrupt_image_is_named_and_nothing_is_cached(pair, cache, kept):
     assert all(file.read_bytes().startswith(b'{"height"') for file in cache.glob("*/*"))
 
 
-def test_the_cache_is_used_until_files_or_options_change(pair, cache):
+def test_the_cache_is_used_until_files_or_options_change(pair, cache, monkeypatch):
+    monkeypatch.setattr(one_pass, "_MOST_BYTES_HELD", 0)
     done = []
 
     class Counting(progress.Listener):
@@ -136,7 +137,7 @@ def test_the_cache_is_used_until_files_or_options_change(pair, cache):
     assert decoded({11: 0, 12: 0, 20: 1}) == 3
 
 
-@pytest.mark.parametrize(("last", "opens"), [((8, 8), 40), ((8, 8, 3), 80)])
+@pytest.mark.parametrize(("last", "opens"), [((8, 8), 41), ((8, 8, 3), 81)])  # the first also places the bet
 def test_a_first_load_opens_each_file_once_unless_a_late_one_changes_the_form(tmp_path, monkeypatch, last, opens):
     for shade in range(40):
         picture(tmp_path / f"{shade // 20}/{shade:02}.png", numpy.full(last if shade == 39 else (8, 8), shade, "u1"))

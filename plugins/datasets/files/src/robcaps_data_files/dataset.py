@@ -46,7 +46,7 @@ class Files(HeldOutDataset):
             files = [sample.file for sample in listing.samples]
             wanted = [files[position] for position in chosen]
             reader = OnePass(wanted, options)
-            form, notes = form_by_options(survey(self._path, files, reader.header), options)
+            form, notes = form_by_options(survey(self._path, files, reader.headers), options)
             loaded = decoded_split(self._path, split, wanted, labels, form, reader.pixels)
         return replace(loaded, class_names=classes.names, notes=(*split_notes, *notes, *classes.notes, *listing.notes))
 

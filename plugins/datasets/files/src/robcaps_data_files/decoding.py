@@ -17,6 +17,7 @@ MOST_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
 _SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".ppm", ".pgm", ".pbm", ".pnm", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap the sides
+_IN_EVERY_JPEG = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi"}
 
 Pixels = NDArray[numpy.uint8]
 
@@ -95,7 +96,7 @@ def pixels_of(image: Image.Image, form: Form) -> Pixels:
 
 def _may_be_turned(image: Image.Image) -> bool:
     """Looking for an orientation takes a tenth of a small image's time, and one without metadata has none."""
-    return bool(image.info)
+    return bool(image.info) if image.format != "JPEG" else not image.info.keys() <= _IN_EVERY_JPEG
 
 
 def conform(image: Image.Image, form: Form) -> Pixels:

@@ -2,15 +2,18 @@
 
 import json
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from robcaps_core import RobcapsError
 from robcaps_data_files import LONGEST_SIDE, FilesOptions, imagenet
 from robcaps_data_files.cache import cached, is_worth_caching
 from robcaps_data_files.decoding import Form, Header, read_header
 from robcaps_data_files.parallel import map_files
+
+T = TypeVar("T")
 
 COMMON_SIDE = 64  # the largest that the papers give a capsule network
 _USUAL_BITS = (8, 10, 12, 14, 16)
@@ -27,11 +30,17 @@ class Survey:
     brightest: int | None  # over the images with more than 8 bits
 
 
-def survey(origin: Path, files: Sequence[str], read: Callable[[str], Header] = read_header) -> Survey:
+def inspect_all(files: Sequence[str], look: Callable[[str], T]) -> Iterator[T]:
+    return map_files(look, files, f"Inspecting {len(files):,} images")
+
+
+def survey(
+    origin: Path, files: Sequence[str], read: Callable[[Sequence[str]], Iterable[Header]] | None = None
+) -> Survey:
     """Look at the files of every split together, so that all get one form."""
 
     def look() -> Survey:
-        return summarise(list(map_files(read, files, f"Inspecting {len(files):,} images")))
+        return summarise(list(read(files) if read else inspect_all(files, read_header)))
 
     def write(path: Path) -> None:
         path.write_text(json.dumps(asdict(look())), encoding="utf-8")

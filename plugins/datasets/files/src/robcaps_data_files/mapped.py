@@ -4,7 +4,7 @@ import math
 import mmap
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,18 +40,21 @@ class MappedSplit(Split):
         return vars(self) | {"mapping": None}  # a copy has its own pixels
 
 
+def decode_all(files: Sequence[str], form: Form) -> Iterator[Pixels]:
+    if files:
+        yield from map_files(lambda file: decode(file, form), files, f"Decoding {len(files):,} images")
+
+
 def decoded_split(
     origin: Path,
     split: str,
     files: Sequence[str],
     labels: Sequence[int],
     form: Form,
-    read: Callable[[str, Form], Pixels] = decode,
+    read: Callable[[Sequence[str], Form], Iterable[Pixels]] = decode_all,
 ) -> MappedSplit:
     """The image files of one split of the collection at `origin`."""
-    title = f"Decoding {len(files):,} images"
-    pixels = lambda: map_files(lambda file: read(file, form), files, title)  # noqa: E731
-    return mapped_split(f"{origin.resolve()} {split}", files, pixels, labels, form)
+    return mapped_split(f"{origin.resolve()} {split}", files, lambda: read(files, form), labels, form)
 
 
 def mapped_split(

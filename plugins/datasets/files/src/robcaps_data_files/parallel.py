@@ -1,31 +1,45 @@
-"""Working through many files on several threads, with few results in memory at once."""
+"""Working through many files on several cores, with few results in memory at once."""
 
+import multiprocessing
+import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
+from torch.utils.data import DataLoader
 
-from robcaps_core import progress
+from robcaps_core import RobcapsError, progress
 
 T = TypeVar("T")
 
-_MOST_THREADS = 8  # each may hold a photograph at full size
-_FILES_PER_TASK = 8
+_MOST_WORKERS = 8  # each may hold a photograph at full size
+_FILES_PER_TASK, _FILES_PER_MESSAGE = 8, 64
 _FEWEST_BYTES = 8000  # a smaller file is mostly Python's work, which threads make slower
+_FEWEST_FOR_PROCESSES = 2000
 
 
 def map_files(work: Callable[[str], T], files: Sequence[str], title: str) -> Iterator[T]:
-    """Yield `work(file)` in order. Pillow decodes and resizes outside the GIL, so threads help with large files."""
-    threads = min(torch.get_num_threads(), _MOST_THREADS)
-    is_shared = threads > 1 and len(files) > _FILES_PER_TASK and _mean_size(files) > _FEWEST_BYTES
+    """Yield `work(file)` in order. It may run in another process, so it must change nothing."""
     with progress.listener().task(title, len(files)) as advance:
-        for result in _on_threads(work, files, threads) if is_shared else map(work, files):
+        for result in _shared_out(work, files, min(torch.get_num_threads(), _MOST_WORKERS)):
             advance(1)
             yield result
+
+
+def _shared_out(work: Callable[[str], T], files: Sequence[str], workers: int) -> Iterator[T]:
+    if workers > 1 and len(files) > _FILES_PER_TASK:
+        if _mean_size(files) > _FEWEST_BYTES:  # Pillow decodes and resizes outside the GIL
+            return _on_threads(work, files, workers)
+        is_worker = multiprocessing.current_process().daemon
+        # Only a fork starts at once, and without running the caller's script again.
+        if len(files) >= _FEWEST_FOR_PROCESSES and sys.platform == "linux" and not is_worker:
+            return _in_processes(work, files, min(workers, len(os.sched_getaffinity(0))))
+    return map(work, files)
 
 
 def _mean_size(files: Sequence[str]) -> float:
@@ -41,3 +55,17 @@ def _on_threads(work: Callable[[str], T], files: Sequence[str], threads: int) ->
             pending.append(pool.submit(lambda some: [work(file) for file in some], files[start:end]))
             while len(pending) > (2 * threads if end < len(files) else 0):
                 yield from pending.popleft().result()
+
+
+def _in_processes(work: Callable[[str], T], files: Any, processes: int) -> Iterator[T]:
+    def attempt(some: list[str]) -> list[T] | RobcapsError:
+        try:
+            return [work(file) for file in some]
+        except RobcapsError as error:  # raised, it would come back with a traceback in its message
+            return error
+
+    options: dict[str, Any] = {"multiprocessing_context": "fork", "generator": torch.Generator()}
+    for results in DataLoader(files, _FILES_PER_MESSAGE, num_workers=processes, collate_fn=attempt, **options):
+        if isinstance(results, RobcapsError):
+            raise results
+        yield from results
