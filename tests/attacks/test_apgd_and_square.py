@@ -20,7 +20,7 @@ def test_apgd_takes_the_reference_steps(reference, norm, their_norm, eps, object
     """From one start, both visit the same points, through several halvings of the step."""
     images, labels = (tensor[::50] for tensor in digits())
     visited = []
-    model = Apply(trained_cnn(), lambda model, images: visited.append(images.detach().clone()) or model(images))
+    model = Apply(trained_cnn(), lambda model, images: visited.append(images.clone()) or model(images))
     theirs = reference.autopgd_base.APGDAttack(model, n_iter=30, norm=their_norm, eps=eps, loss=loss, device="cpu")
     theirs.init_hyperparam(images)
     theirs.attack_single_run(images, labels, x_init=images)
@@ -28,7 +28,7 @@ def test_apgd_takes_the_reference_steps(reference, norm, their_norm, eps, object
     options = {"objective": objective, "random_start": False, "early_stop": False, "precision": "float32"}
     visited.clear()
     robcaps.attack(model, images, labels, "apgd", eps=eps, norm=norm, steps=30, **options)
-    our_last = [batch for batch in visited if len(batch) == len(images)][31]
+    our_last = [batch for batch in visited if len(batch) == len(images) and batch.requires_grad][30]
     # Rounding flips a sign here and there, and those samples then part ways.
     assert ((our_last - their_last).flatten(1).abs().amax(1) < 1e-3).float().mean() >= 0.7
 

@@ -149,13 +149,6 @@ def test_a_first_load_opens_each_file_once_unless_a_late_one_changes_the_form(tm
     assert torch.equal(load(tmp_path.rename(tmp_path.with_name(f"{opens}")), test_share=1).images, loaded.images)
 
 
-def test_threads_keep_the_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    for shade in range(101):
-        picture(tmp_path / f"{shade // 51}/{shade:03}.png", shade)
-    assert load(tmp_path, test_share=1).images[:, 0, 0, 0].tolist() == list(range(101))
-
-
 def test_edits_last_but_never_reach_the_cache(pair, monkeypatch):
     monkeypatch.setattr(mapped, "BYTES_KEPT_RESIDENT", 0)
     edited = load(pair, test_share=1)

@@ -11,14 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from robcaps_core.cpu_layers import FASTER_FORMS
 from robcaps_core.image_convolution import float32_convolution, image_convolution
 
 _kernels_allowed: ContextVar[bool] = ContextVar("kernels_allowed", default=True)
 
 # Below these weight counts a layer is bound by memory, and the casts cost more than they save.
 _WORTH_LOWERING: dict[Callable[..., Any], int] = {functional.conv2d: 2**11, functional.linear: 2**17}
-_RECTIFIERS = {functional.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
-_SMALL_MAP = 2**13
 
 
 def kernels_allowed() -> bool:
@@ -86,10 +85,8 @@ class MixedPrecision(TorchFunctionMode):
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _RECTIFIERS and self._device_type == "cpu":
-            return _with_gradient_in_its_layout(func(*args, **kwargs))
-        if func is functional.max_pool2d and self._device_type == "cpu" and _is_plain_halving(*args, **kwargs):
-            return _halved(args[0])
+        if func in FASTER_FORMS and self._device_type == "cpu":
+            return FASTER_FORMS[func](*args, **kwargs)
         if func not in _WORTH_LOWERING or len(args) < 2:
             return func(*args, **kwargs)
         inputs, weight, *rest = args
@@ -119,35 +116,3 @@ class MixedPrecision(TorchFunctionMode):
         if self._channels_last and weight.dim() == 4:
             return weight.to(dtype, memory_format=torch.channels_last)
         return weight.to(dtype)
-
-
-def _is_plain_halving(
-    features: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **flags: bool
-) -> bool:
-    """For `max_pool2d`'s arguments: whether it takes 2×2 blocks of a large map that needs no gradient."""
-    is_plain = kernel_size in (2, (2, 2)) and stride in (None, 2, (2, 2)) and (padding, dilation) == (0, 1)
-    is_even = not features.shape[-1] % 2 and not features.shape[-2] % 2
-    return (
-        is_plain
-        and is_even
-        and not any(flags.values())
-        and not features.requires_grad
-        and features.numel() > _SMALL_MAP
-    )
-
-
-def _halved(features: Tensor) -> Tensor:
-    """Torch's own pooling also finds where each maximum lies, and takes several times as long."""
-    rows = torch.maximum(features[..., ::2, :], features[..., 1::2, :])
-    return torch.maximum(rows[..., ::2], rows[..., 1::2])
-
-
-def _with_gradient_in_its_layout(features: Tensor) -> Tensor:
-    """Pooling hands back a channels-first gradient, which a skip carries on down. Mixed layouts are 30 times slower."""
-    if features.requires_grad and features.dim() == 4 and features.stride(1) == 1 and features.numel() > _SMALL_MAP:
-        features.register_hook(_channels_last)
-    return features
-
-
-def _channels_last(gradient: Tensor | None) -> Tensor | None:
-    return gradient if gradient is None else gradient.contiguous(memory_format=torch.channels_last)

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy
 import torch
@@ -11,6 +12,9 @@ from torch import Tensor
 from robcaps_core.errors import RobcapsError
 from robcaps_core.interfaces.threat import ThreatModel
 from robcaps_core.plugins.registry import registry
+
+if TYPE_CHECKING:
+    from robcaps_core.evaluation.trial import Trial
 
 # Adding a perturbation to a float32 pixel rounds it by at most half of this.
 _PIXEL_ROUNDING = 2.0**-23
@@ -35,6 +39,11 @@ class Ball(ThreatModel):
     @abstractmethod
     def draw(self, generator: numpy.random.Generator, shape: Sequence[int]) -> Tensor:
         """One random perturbation inside the ball of radius 1."""
+
+    def draw_for(self, trial: "Trial", rows: Tensor, stream: int) -> Tensor:
+        """Such a perturbation for each of `rows`, which depends only on the seed, the sample and `stream`."""
+        shape = trial.images.shape[1:]
+        return torch.stack([self.draw(item, shape) for item in trial.generators(rows, stream)]).to(trial.images)
 
     def step(self, images: Tensor, current: Tensor, gradient: Tensor, sizes: Tensor, budgets: Tensor) -> Tensor:
         """Take the steepest step of each size from `current`, and project."""
@@ -66,6 +75,9 @@ class LinfBall(Ball):
 
     def draw(self, generator: numpy.random.Generator, shape: Sequence[int]) -> Tensor:
         return torch.from_numpy(generator.random(shape, dtype=numpy.float32) * 2 - 1)
+
+    def draw_for(self, trial: "Trial", rows: Tensor, stream: int) -> Tensor:
+        return trial.noise(rows, stream)
 
     def default_budgets(self, shape: Sequence[int]) -> Sequence[float]:
         return [level / 255 for level in (0.5, 1, 2, 4, 8)]

@@ -85,7 +85,7 @@ class FrozenLayers(MixedPrecision):
     def _layer(
         self, func: Callable[..., Any], dtype: torch.dtype, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Tensor:
-        if func is not functional.conv2d or kwargs or not self._channels_last or not is_worth_packing(*args):
+        if func is not functional.conv2d or kwargs or not self._channels_last or not is_worth_packing(dtype, *args):
             return super()._layer(func, dtype, args, kwargs)
         inputs, weight, bias, *geometry = args
         key = (id(weight), id(bias), inputs.shape[1:], repr(geometry))

@@ -3,6 +3,7 @@
 `conv2d` does so on every call, forward and backward. For a large weight and a few images that is most of its time.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,14 +17,21 @@ _FEWEST_WEIGHTS = 2**17
 _NO_ACTIVATION: tuple[Any, ...] = ("none", [], "")
 
 
-def is_worth_packing(inputs: Tensor, weight: Tensor, *settings: Any) -> bool:
+def is_worth_packing(dtype: torch.dtype, inputs: Tensor, weight: Tensor, *settings: Any) -> bool:
     """For `conv2d`'s arguments, all of them and in order, as `nn.Conv2d` passes them."""
     if weight.numel() < _FEWEST_WEIGHTS or len(settings) != 5 or inputs.dim() != 4 or not inputs.is_cpu:
         return False
     bias, _, padding, _, groups = settings
     plain = groups == 1 and not isinstance(padding, str) and weight.dtype == torch.float32
-    # The operators are oneDNN's for x86, and the processors that have bfloat16 are where they were measured.
-    return plain and is_frozen(weight) and is_frozen(bias) and bfloat16_is_faster(inputs.device)
+    return plain and is_frozen(weight) and is_frozen(bias) and _has_operators(dtype)
+
+
+@functools.cache
+def _has_operators(dtype: torch.dtype) -> bool:
+    """They are oneDNN's for x86, and do not emulate bfloat16."""
+    if dtype == torch.bfloat16:
+        return bfloat16_is_faster(torch.device("cpu"))
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 class PackedConvolution:

@@ -11,6 +11,7 @@ from torch import Tensor
 from robcaps_core.errors import PluginError
 from robcaps_core.evaluation.evasion import Goal, spread_of
 from robcaps_core.evaluation.ladder import Ladder
+from robcaps_core.evaluation.noise import uniform_noise
 from robcaps_core.evaluation.objectives import comparable, margin
 from robcaps_core.evaluation.victim import BatchObjective, Victim
 from robcaps_core.interfaces.attack import Attack, GradientAttack
@@ -31,6 +32,10 @@ class Samples:
     def generators(self, rows: Tensor, stream: int = 0) -> list[numpy.random.Generator]:
         """A generator for each of `rows`, which depends only on the seed, the sample's index and `stream`."""
         return [numpy.random.default_rng([self.seed, index, stream]) for index in self.indices[rows.cpu()].tolist()]
+
+    def noise(self, rows: Tensor, stream: int = 0) -> Tensor:
+        """An image of uniform values in [-1, 1] for each of `rows`, which depends on no more than a generator does."""
+        return uniform_noise(self.seed, stream, self.indices.to(rows.device)[rows], self.images.shape[1:])
 
 
 class Probe(NamedTuple):
@@ -61,7 +66,7 @@ class Trial:
         self.runs = len(budgets)
         self.threat = attack.threat
         self.is_random, self.classes = victim.is_random, victim.classes
-        self.generators, self.precise = samples.generators, victim.precise
+        self.generators, self.noise, self.precise = samples.generators, samples.noise, victim.precise
         # A randomised model can miss by luck, so the steps on the way are not held against it.
         self.stops_early: bool = attack.options.early_stop and not victim.is_random and not attack.minimises
         self._victim, self._attack, self._indices = victim, attack, samples.indices

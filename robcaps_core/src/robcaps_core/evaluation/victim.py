@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -32,7 +33,8 @@ from robcaps_core.precision import MixedPrecision, exact, without_tf32
 T = TypeVar("T")
 
 _MOST_GROWTH = 4
-_ANY_SIZE = 8  # up to here a second call costs more than a new size
+# Up to these a second call costs more than a new batch size. An attack's step would make that call many times.
+_ANY_SIZE, _ANY_SIZE_IN_A_STEP = 8, 64
 _PADDED_RANGE = 16  # of the largest padded batch over the smallest
 _REPEATS = 8  # a coin that is tossed once for a whole batch, as for a random flip, often falls the same way twice
 
@@ -134,7 +136,7 @@ class Victim:
             def of_batch(batch: slice) -> Tensor:
                 return self._exact(forward, self._padded(images[batch]))[: batch.stop - batch.start]
 
-            return torch.cat(self._in_batches(len(images), of_batch))
+            return torch.cat(self._in_batches(len(images), of_batch, _ANY_SIZE))
         outputs = []
         for image, index in zip(images, indices.tolist(), strict=True):
             with seeded(derived_seed(self._seed, index), self.device):
@@ -151,7 +153,7 @@ class Victim:
             return (scores,)
 
         # A search by scores makes thousands of cheap passes, and a second call for each remainder would double them.
-        return self._averaged(len(images), of_batch, rounds=False)[0]
+        return self._averaged(len(images), of_batch, math.inf)[0]
 
     def gradients(
         self, images: Tensor, objective: BatchObjective, *, votes: bool = False, goal: Goal | None = None
@@ -160,9 +162,8 @@ class Victim:
 
         M values for each image share one forward pass, and have gradients of shape (N, M, C, H, W).
         """
-        return Gradients(
-            *self._averaged(len(images), functools.partial(self._of_batch, images, objective, votes, goal))
-        )
+        of_batch = functools.partial(self._of_batch, images, objective, votes, goal)
+        return Gradients(*self._averaged(len(images), of_batch, _ANY_SIZE_IN_A_STEP))
 
     def _of_batch(
         self, images: Tensor, objective: BatchObjective, votes: bool, goal: Goal | None, batch: slice
@@ -182,11 +183,11 @@ class Victim:
         self.passes["gradient"] += values.numel()
         return Gradients(scores.detach(), values.detach(), gradient)
 
-    def _averaged(self, count: int, work: Callable[[slice], Sequence[Tensor]], *, rounds: bool = True) -> list[Tensor]:
+    def _averaged(self, count: int, work: Callable[[slice], Sequence[Tensor]], any_size: float) -> list[Tensor]:
         """What `work` gives for all the images, as the mean over the draws of a randomised model."""
 
         def one_draw() -> list[Tensor]:
-            batches = self._in_batches(count, work, rounds=rounds)
+            batches = self._in_batches(count, work, any_size)
             return [*batches[0]] if len(batches) == 1 else [torch.cat(parts) for parts in zip(*batches, strict=True)]
 
         means = one_draw()
@@ -241,19 +242,19 @@ class Victim:
         """`count` without the remainder that would make a small batch of its own."""
         if self.depends_on_batch:
             return count
-        return count - count % self.batch_size or self._next_size(count, rounds=True)
+        return count - count % self.batch_size or self._next_size(count, _ANY_SIZE)
 
-    def _next_size(self, left: int, rounds: bool) -> int:
-        """A CPU's library builds and keeps code for each batch size, so a remainder is rounded down to a few."""
-        if rounds and _ANY_SIZE < left < self.batch_size and self.device.type == "cpu" and not self.depends_on_batch:
+    def _next_size(self, left: int, any_size: float) -> int:
+        """A CPU's library builds and keeps code for each batch size, so one above `any_size` is rounded down."""
+        if any_size < left < self.batch_size and self.device.type == "cpu" and not self.depends_on_batch:
             return left - left % 2 ** (left.bit_length() - 2)  # 8, 12, 16, 24, 32, 48...
         return min(left, self.batch_size)
 
-    def _in_batches(self, count: int, work: Callable[[slice], T], *, rounds: bool = True) -> list[T]:
+    def _in_batches(self, count: int, work: Callable[[slice], T], any_size: float) -> list[T]:
         """Cover `count` images, with smaller batches from the moment that the device runs out of memory."""
         outputs, start = [], 0
         while start < count:
-            stop = start + self._next_size(count - start, rounds)
+            stop = start + self._next_size(count - start, any_size)
             try:
                 with without_tf32(self.device):
                     outputs.append(work(slice(start, stop)))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robcaps_attack_gradient import StartOptions, StepOptions
 from robcaps_attack_gradient.runs import Runs
-from robcaps_attack_gradient.starts import Restarts, random_directions, start_along
+from robcaps_attack_gradient.starts import Restarts, start_along
 from robcaps_attack_gradient.step import step_and_project
 from robcaps_core import Ball, GradientAttack, RobcapsError, Trial
 from robcaps_core.evaluation.balls import named_ball
@@ -70,7 +70,7 @@ class SteppedAttack(GradientAttack[StepOptions]):
         directions = None  # by row, since a sweep starts a sample several times
         if self.options.random_start or restart:
             directions = torch.zeros_like(trial.images)
-            directions[rows] = random_directions(trial, self.threat, rows, restart)
+            directions[rows] = self.threat.draw_for(trial, rows, restart)
         runs = self._start(trial, rows, directions)
         while len(runs.rows):
             waiting: list[Runs] = []

@@ -9,19 +9,13 @@ from robcaps_core import Ball, Trial
 from robcaps_core.evaluation.balls import per_sample
 
 
-def random_directions(trial: Trial, ball: Ball, rows: Tensor, stream: int) -> Tensor:
-    """A point of the ball of radius 1 for each row, which is the same at every budget."""
-    shape = trial.images.shape[1:]
-    return torch.stack([ball.draw(generator, shape) for generator in trial.generators(rows, stream)]).to(trial.images)
-
-
 def start_along(trial: Trial, ball: Ball, rows: Tensor, directions: Tensor) -> Tensor:
     clean, budgets = trial.images[rows], trial.budgets[rows]
     return ball.project(clean, clean + directions * per_sample(budgets.to(clean)), budgets)
 
 
 def random_start(trial: Trial, ball: Ball, rows: Tensor, stream: int, *, on_surface: bool = False) -> Tensor:
-    directions = random_directions(trial, ball, rows, stream)
+    directions = ball.draw_for(trial, rows, stream)
     if on_surface:
         directions /= per_sample(ball.cost(torch.zeros_like(directions), directions).clamp_min(1e-12).float())
     return start_along(trial, ball, rows, directions)
