@@ -1,6 +1,7 @@
 """Prepared layers give the scores and gradients of the model itself, in float64."""
 
 import copy
+import platform
 
 import pytest
 import torch
@@ -10,7 +11,6 @@ from torch.utils.checkpoint import checkpoint
 import robcaps
 from robcaps_core.evaluation.frozen_layers import FrozenLayers, Survey
 from robcaps_core.evaluation.packed_convolution import PackedConvolution
-from robcaps_core.precision import bfloat16_is_faster
 from tests.toys import Apply
 
 CPU = torch.device("cpu")
@@ -69,7 +69,7 @@ def test_only_norms_that_alone_read_a_layer_are_folded(lowers, tolerance, channe
     assert max(map(error, scores_and_gradient(prepared, images), expected)) < tolerance
 
 
-@pytest.mark.skipif(not bfloat16_is_faster(CPU), reason="weights are packed only on processors with bfloat16")
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="weights are packed only on x86")
 @pytest.mark.parametrize("seed", range(12))
 def test_a_packed_convolution_is_the_convolution(seed):
     torch.manual_seed(seed)

@@ -106,6 +106,17 @@ def test_waiting_for_a_verdict_changes_no_record(monkeypatch, options):
 
 
 @pytest.mark.parametrize("attack", ["pgd", "mim"])
+def test_runs_take_turns_in_whole_batches_and_each_gets_every_step(attack):
+    model, *data = problem()
+    options, sizes = {"eps": 0.02, "norm": "l2", "steps": 20, "early_stop": False, "device": "cpu"}, []
+    at_once = robcaps.attack(model, *data, attack, batch_size=45, **options)
+    model[1].register_forward_hook(lambda layer, inputs, output: sizes.append(len(output) * output.requires_grad))
+    in_turns = robcaps.attack(model, *data, attack, batch_size=20, **options)
+    torch.testing.assert_close(in_turns.adversarial, at_once.adversarial, atol=1e-5, rtol=0)
+    assert sizes.count(20) == 45
+
+
+@pytest.mark.parametrize("attack", ["pgd", "mim"])
 @pytest.mark.parametrize("early_stop", [True, False])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_step_never_waits_for_the_device(monkeypatch, attack, early_stop, device):
