@@ -8,11 +8,10 @@ from torch import Tensor
 
 import robcaps
 from benchmarks.matrix.cell import Cell, Session
-from benchmarks.matrix.measuring import Figures, Judge, RunError, Settings, Work, isolated
+from benchmarks.matrix.measuring import Figures, Judge, RunError, Settings, Work
 from benchmarks.matrix.racing import OURS, Side, baseline
 from benchmarks.matrix.records import comparison, limit, record
 from robcaps_core.evaluation.graphs import Outputs, Replayed
-from robcaps_core.precision import bfloat16_is_faster
 from tests.textbook.models import DynamicLayer
 
 REPLAYED = ", as CUDA graphs"
@@ -32,7 +31,7 @@ class ClassLayerCell(Cell):
         settings = session.settings
         count, calls = settings.images(64, self.gpu_images), settings.steps(50 if settings.on_gpu else self.calls)
         forms = {OURS: "float32", "robcaps in bfloat16": "bfloat16", "textbook": "textbook"}
-        if not isolated(lambda: bfloat16_is_faster(torch.device(settings.device))):  # no search would emulate it
+        if not settings.has_bfloat16():
             del forms["robcaps in bfloat16"]
         every_side, rows, limits = [], [], []
         for manner in ("", REPLAYED) if settings.on_gpu else ("",):

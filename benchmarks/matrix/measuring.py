@@ -21,6 +21,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from robcaps_core.precision import bfloat16_is_faster
+
 T = TypeVar("T")
 
 Figures = dict[str, Any]
@@ -46,6 +48,10 @@ class Settings:
     @property
     def on_gpu(self) -> bool:
         return self.device.startswith("cuda")
+
+    def has_bfloat16(self) -> bool:
+        """Without it every search is in float32."""
+        return self.on_gpu or bfloat16_is_faster(torch.device(self.device))
 
     def images(self, on_cpu: int, on_gpu: int | None = None) -> int:
         count = on_gpu if self.on_gpu and on_gpu else on_cpu
