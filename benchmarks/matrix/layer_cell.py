@@ -40,7 +40,12 @@ class ClassLayerCell(Cell):
                 Side(name + manner, partial(set_up, form), 1 if settings.on_gpu else 3, is_peer=form == "textbook")
                 for name, form in forms.items()
             ]
-            session.race(sides, calls)
+            try:
+                session.race(sides, calls)
+            except RunError:
+                if not manner:
+                    raise
+                return record(every_side + [side for side in sides if side.error], rows, limits, images=count)
             every_side, textbook = every_side + sides, baseline(sides)
             for side, form in zip(sides[:-1], forms.values(), strict=False):
                 title = f"{self.title}, {calls} batches of {count:,}, in {form}{manner}"

@@ -1,11 +1,14 @@
 """Replayed passes, and verdicts that are given in bulk, change no result."""
 
+from contextlib import contextmanager
+
 import pytest
 import torch
 from torch import nn
 
 import robcaps
 from robcaps_attack_gradient import loop
+from robcaps_core import progress
 from robcaps_core.evaluation import graphs, victim
 from tests.toys import Apply
 
@@ -114,6 +117,23 @@ def test_runs_take_turns_in_whole_batches_and_each_gets_every_step(attack):
     in_turns = robcaps.attack(model, *data, attack, batch_size=20, **options)
     torch.testing.assert_close(in_turns.adversarial, at_once.adversarial, atol=1e-5, rtol=0)
     assert sizes.count(20) == 45
+
+
+def test_progress_keeps_pace_with_runs_that_take_turns():
+    model, *data = problem(39)
+    done, shown = [], []
+
+    class Counting(progress.Listener):
+        @contextmanager
+        def task(self, title, total):
+            yield done.append if title.startswith("Attacking") else lambda amount: None
+
+    model[1].register_forward_hook(lambda *_: shown.append(sum(done)))
+    with progress.reporting_to(Counting()):
+        robcaps.attack(model, *data, "pgd", eps=0.02, early_stop=False, device="cpu", batch_size=20)
+    steps = [amount for amount in shown if amount]
+    assert steps[len(steps) // 2] == pytest.approx(39 / 2, rel=0.15)
+    assert sum(done) == pytest.approx(39)
 
 
 @pytest.mark.parametrize("attack", ["pgd", "mim"])

@@ -49,3 +49,11 @@ def test_a_damaged_file_is_named_in_one_line(folder):
     (folder / "2" / "47.png").write_bytes(b"not an image")
     with pytest.raises(RobcapsError, match=r"\ACannot read \S*47.png as an image .*remove it.\Z"):
         load(folder, test_share=1)
+
+
+def test_a_machine_that_cannot_fork_still_loads(folder, monkeypatch):
+    def refuse():
+        raise BlockingIOError("Resource temporarily unavailable")
+
+    monkeypatch.setattr(os, "fork", refuse, raising=False)
+    assert shades(load(folder, test_share=1)) == {shade: shade % 3 for shade in range(60)}

@@ -52,6 +52,13 @@ def test_fmcaps_keeps_the_norms_that_cannot_be_folded():
     assert norms(model) - norms(assert_twin_matches(model)) == 23 - 3
 
 
+def test_a_twin_made_while_training_leaves_the_statistics_alone():
+    model = built("fmcaps").train()
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    model.for_search()
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
 def test_only_a_twin_keeps_its_cast_weight():
     model = robcaps.build_model("efficient-capsnet", shape=(1, 11, 11), classes=3).eval().requires_grad_(False)
     children = robcaps.Capsules(torch.rand(1, 16, 8))

@@ -62,6 +62,8 @@ class Replayed:
         with torch.cuda.device(example.device), torch.cuda.stream(torch.cuda.current_stream(example.device)):
             # No two passes overlap, so every size works in the same memory, which takes one stream and one pool.
             self._place = self._place or (self._warm_stream(example), torch.cuda.graph_pool_handle())
+            if len(example) > max(self._graphs, default=0):  # the pool must grow, and a capture can free nothing
+                torch.cuda.empty_cache()
             return _Captured(self._forward, example, *self._place)
 
     def _warm_stream(self, example: Tensor) -> torch.cuda.Stream:
@@ -70,7 +72,6 @@ class Replayed:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             _with_gradient(self._forward, example)
-        torch.cuda.empty_cache()  # or the graphs' memory would be held beside that of two streams
         return stream
 
 

@@ -73,7 +73,8 @@ class Trial:
         self._advance = advance
         spread = spread_of(victim.scores(self.images), victim.model.scores_are) if victim.heeds_alarms else None
         self._goal = Goal(self.labels, self.targets, spread)
-        self._passes, self._expected_passes = 0, attack.passes * (1 if ladder is None else 2)
+        self._passes, self._share_of_pass = 0.0, 1.0
+        self._expected_passes = attack.passes * (1 if ladder is None else 2)
 
         # Not fooled at its present budget, which `lower` can change.
         self.standing = torch.ones_like(self.labels, dtype=torch.bool)
@@ -115,9 +116,11 @@ class Trial:
         """The samples that are still to be attacked."""
         return (self.standing if self.stops_early else torch.ones_like(self.standing)).nonzero()[:, 0]
 
-    def whole_batches(self, count: int) -> int:
-        """How many of `count` candidates make the cheapest batches, for an attack whose others can wait a pass."""
-        return self._victim.whole_batches(count)
+    def next_turn(self, count: int) -> int:
+        """How many of `count` candidates the next pass should take to fill whole batches, if the others can wait."""
+        taken = self._victim.whole_batches(count)
+        self._share_of_pass = taken / count
+        return taken
 
     def note(self, name: str, rows: Tensor, values: Tensor | float) -> None:
         """Keep a number for each of `rows` in the result's records, such as the queries that it took."""
@@ -244,6 +247,7 @@ class Trial:
         return None if self._goal.spread is None else self._goal.part(rows)
 
     def _count_pass(self) -> None:
-        self._passes += 1
-        if self._passes <= self._expected_passes:
-            self._advance(len(self) / self._expected_passes)
+        share, self._share_of_pass = min(self._share_of_pass, self._expected_passes - self._passes), 1.0
+        if share > 0:
+            self._passes += share
+            self._advance(share * len(self) / self._expected_passes)

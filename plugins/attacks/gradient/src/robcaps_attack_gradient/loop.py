@@ -82,7 +82,7 @@ class SteppedAttack(GradientAttack[StepOptions]):
 
     def _take_turns(self, trial: Trial, runs: Runs, waiting: list[Runs]) -> Runs:
         """Step the runs that fill whole batches. The rest go first next time, and those that stop join `waiting`."""
-        runs, idle = runs.cut_at(trial.whole_batches(len(runs.rows)))
+        runs, idle = runs.cut_at(trial.next_turn(len(runs.rows)))
         runs = self._step(trial, runs)
         if (waits := runs.waiting).any():
             waiting.append(runs.part(waits))

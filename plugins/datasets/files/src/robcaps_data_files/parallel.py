@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -64,8 +65,20 @@ def _in_processes(work: Callable[[str], T], files: Any, processes: int) -> Itera
         except RobcapsError as error:  # raised, it would come back with a traceback in its message
             return error
 
-    options: dict[str, Any] = {"multiprocessing_context": "fork", "generator": torch.Generator()}
-    for results in DataLoader(files, _FILES_PER_MESSAGE, num_workers=processes, collate_fn=attempt, **options):
+    options: dict[str, Any] = {"multiprocessing_context": "fork", "worker_init_fn": _detach, "collate_fn": attempt}
+    loader = DataLoader(files, _FILES_PER_MESSAGE, num_workers=processes, generator=torch.Generator(), **options)
+    messages: Iterator[list[T] | RobcapsError]
+    try:
+        messages = iter(loader)
+    except OSError:  # no shared memory, or a limit on processes
+        messages = ([work(file)] for file in files)
+    for results in messages:
         if isinstance(results, RobcapsError):
             raise results
         yield from results
+
+
+def _detach(worker: int) -> None:
+    """A progress bar's streams may have been locked at the fork. The parent alone answers Ctrl-C, and stops us."""
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

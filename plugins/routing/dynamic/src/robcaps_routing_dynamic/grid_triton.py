@@ -18,7 +18,6 @@ from torch import Tensor
 _MOST_TYPES = 32
 _MOST_FEATURES = 128
 _SHORTEST_DOT_SIDE = 16
-_HALVES = {torch.bfloat16: tl.bfloat16, torch.float16: tl.float16}
 _WARPS, _STAGES = 4, 1
 
 
@@ -191,8 +190,13 @@ def _launch(kernel: Any, expected: Tensor, patches: Tensor, *others: Tensor) -> 
             FEATURES=features,
             TYPE_BLOCK=max(_SHORTEST_DOT_SIDE, triton.next_power_of_2(max(parents, children))),
             FEATURE_BLOCK=max(_SHORTEST_DOT_SIDE, triton.next_power_of_2(features)),
-            # Triton's interpreter cannot multiply bfloat16.
-            OPERAND=_HALVES.get(patches.dtype, tl.float32) if not triton.knobs.runtime.interpret else tl.float32,
-            num_warps=_WARPS,
+            OPERAND=_operand_type(patches.dtype),
+            num_warps=8 if patches.dtype == torch.float32 else _WARPS,  # with fewer, float32 spills registers
             num_stages=_STAGES,
         )
+
+
+def _operand_type(dtype: torch.dtype) -> tl.dtype:
+    if dtype == torch.bfloat16 and not triton.knobs.runtime.interpret:  # the interpreter cannot multiply it
+        return tl.bfloat16
+    return tl.float16 if dtype == torch.float16 else tl.float32

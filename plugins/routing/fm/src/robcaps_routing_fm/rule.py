@@ -20,7 +20,7 @@ class FmAgreement(Routing):
     Each vote is scaled to unit length, so the votes must be stored. `weight` is (children, side, side × parents).
     """
 
-    affine_map: Tensor | None = None  # a search twin's votes and norm, as (children, side² + 1, side² × parents)
+    affine_map: Tensor | None  # a search twin's votes and norm, as (children, side² + 1, side² × parents)
 
     def __init__(self, layer: RoutingLayer, options: Options) -> None:
         super().__init__(layer, options)
@@ -28,6 +28,7 @@ class FmAgreement(Routing):
         deviation = math.sqrt(1 / (self.side * layer.children * layer.parents))
         self.weight = nn.Parameter(torch.randn(layer.children, self.side, self.side * layer.parents) * deviation)
         self.norm = nn.BatchNorm1d(layer.parent_size)
+        self.register_buffer("affine_map", None, persistent=False)
 
     def forward(self, children: Capsules) -> Capsules:
         parents = pairwise_agreement(self._votes(children.poses))
@@ -41,7 +42,7 @@ class FmAgreement(Routing):
         size = self.layer.child_size
         basis = torch.eye(size + 1, size).to(self.weight)[:, None].expand(-1, self.layer.children, -1)
         with torch.no_grad():
-            votes = self._votes(basis).flatten(2)
+            votes = twin_of(self, norm=twin_of(self.norm, training=False))._votes(basis).flatten(2)
             return twin_of(self, affine_map=torch.cat([votes[:, :-1] - votes[:, -1:], votes[:, -1:]], 1))
 
     def _votes(self, poses: Tensor) -> Tensor:
