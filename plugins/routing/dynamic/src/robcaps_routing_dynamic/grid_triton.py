@@ -18,7 +18,6 @@ from torch import Tensor
 _MOST_TYPES = 32
 _MOST_FEATURES = 128
 _SHORTEST_DOT_SIDE = 16
-_WARPS, _STAGES = 4, 1
 
 
 @triton.jit
@@ -191,8 +190,8 @@ def _launch(kernel: Any, expected: Tensor, patches: Tensor, *others: Tensor) -> 
             TYPE_BLOCK=max(_SHORTEST_DOT_SIDE, triton.next_power_of_2(max(parents, children))),
             FEATURE_BLOCK=max(_SHORTEST_DOT_SIDE, triton.next_power_of_2(features)),
             OPERAND=_operand_type(patches.dtype),
-            num_warps=8 if patches.dtype == torch.float32 else _WARPS,  # with fewer, float32 spills registers
-            num_stages=_STAGES,
+            num_warps=8 if patches.dtype == torch.float32 else 4,  # with fewer, float32 spills registers
+            num_stages=1,
         )
 
 
