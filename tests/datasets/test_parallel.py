@@ -1,5 +1,6 @@
 """Threads and processes give what one loop gives."""
 
+import multiprocessing
 import os
 import sys
 import threading
@@ -45,10 +46,11 @@ def test_each_image_keeps_its_label(folder, share):
     assert found == {shade: shade % 3 for shade in range(60)}
 
 
-def test_a_damaged_file_is_named_in_one_line(folder):
+def test_a_damaged_file_is_named_in_one_line_and_no_worker_is_left(folder):
     (folder / "2" / "47.png").write_bytes(b"not an image")
     with pytest.raises(RobcapsError, match=r"\ACannot read \S*47.png as an image .*remove it.\Z"):
         load(folder, test_share=1)
+    assert not multiprocessing.active_children()
 
 
 def test_a_machine_that_cannot_fork_still_loads(folder, monkeypatch):

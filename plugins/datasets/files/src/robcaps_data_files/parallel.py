@@ -72,10 +72,13 @@ def _in_processes(work: Callable[[str], T], files: Any, processes: int) -> Itera
         messages = iter(loader)
     except OSError:  # no shared memory, or a limit on processes
         messages = ([work(file)] for file in files)
-    for results in messages:
-        if isinstance(results, RobcapsError):
-            raise results
-        yield from results
+    try:
+        for results in messages:
+            if isinstance(results, RobcapsError):
+                raise results
+            yield from results
+    finally:
+        del messages  # stops the workers, which an error's traceback would keep alive
 
 
 def _detach(worker: int) -> None:
