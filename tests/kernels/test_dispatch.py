@@ -57,3 +57,9 @@ def test_a_triton_that_cannot_start_warns_and_is_not_used(obstacle):
 
     with pytest.warns(UserWarning, match="plain PyTorch: no C compiler"):
         assert "no C compiler" in obstacle(start=start)
+
+
+def test_the_hash_that_triton_starts_with_is_made_ahead():
+    """A failure in that thread would go unseen, and only cost time."""
+    triton = pytest.importorskip("triton")
+    assert dispatch._starting_triton.__wrapped__().result().startswith(triton.__version__)
