@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import robcaps
+from robcaps_core import progress
 from robcaps_core.plugins.registry import registry
 
 
@@ -69,3 +70,14 @@ def registered(*arguments, **keywords):
         yield plugin.name
     finally:
         registry().remove(plugin.kind, plugin.name)
+
+
+class Counting(progress.Listener):
+    """Appends to `done` each advance of the tasks whose title starts with `prefix`."""
+
+    def __init__(self, prefix, done):
+        self.prefix, self.done = prefix, done
+
+    @contextlib.contextmanager
+    def task(self, title, total):
+        yield self.done.append if title.startswith(self.prefix) else lambda amount: None

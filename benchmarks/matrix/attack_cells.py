@@ -16,7 +16,6 @@ from benchmarks.matrix.cell import Cell, Session
 from benchmarks.matrix.measuring import Figures, Settings, isolated, measure
 from benchmarks.matrix.racing import OURS, Side, baseline
 from benchmarks.matrix.records import DISTORTION, ROBUST_ACCURACY, comparison, limit, record
-from robcaps_core.precision import bfloat16_is_faster
 
 SWEEP = (1.0, 0.2, 0.4, 0.6, 0.8, 1.3, 1.6, 2.2)  # in units of the budget that half survive, which comes first
 FLOAT32 = "robcaps in float32"
@@ -64,8 +63,7 @@ class AttackCell(Cell):
         for side in rivals:
             if lent := session.lent_runs.get(_key(job, job.budgets, side)):
                 side.runs.append(lent)
-        lowers = settings.has_bfloat16()
-        asides = self._asides(job, *entrants[0], lowers)
+        asides = self._asides(job, *entrants[0])
         session.race(sides := [ours, *rivals, *asides.values()], self.calls)
         best = baseline(sides)
         if lap := best.runs[0].get("first_budget"):
@@ -73,7 +71,7 @@ class AttackCell(Cell):
 
         strength = ROBUST_ACCURACY if self.shares else DISTORTION
         title = f"{self.title}, {job.images:,} image{'s' * (job.images > 1)}"
-        on_cpu = self.target if lowers else self.float32_target or self.target
+        on_cpu = self.target if settings.has_bfloat16() else self.float32_target or self.target
         rows = [comparison(title, ours, best, self.gpu_target if settings.on_gpu else on_cpu, strength)]
         if side := asides.get("float32"):
             target = None if settings.on_gpu else self.float32_target
@@ -96,9 +94,9 @@ class AttackCell(Cell):
         sizes = {size} if self.attack in ("pgd", "fgsm") else {size, job.images}
         return [(toolkit, size) for toolkit in peers.of(self.attack, self.norm) for size in sorted(sizes)]
 
-    def _asides(self, job: Job, toolkit: str, size: int, lowers: bool) -> dict[str, Side]:
+    def _asides(self, job: Job, toolkit: str, size: int) -> dict[str, Side]:
         sides = {}
-        if self.float32_target and lowers:
+        if self.float32_target and job.settings.has_bfloat16():
             sides["float32"] = Side(FLOAT32, partial(attacking.ours, job, precision="float32"), 1)
         if self.explained:
             for form, name in (("ours", "robcaps' model"), ("compiled", "the compiled model")):
@@ -128,7 +126,7 @@ def _arithmetic(job: Job) -> tuple[float, dict[str, float]]:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         model(images[:1])
     side, rates = 128 if settings.trial else 8192 if settings.on_gpu else 2048, {}
-    for precision in ("float32", "bfloat16") if bfloat16_is_faster(torch.device(settings.device)) else ("float32",):
+    for precision in ("float32", "bfloat16") if settings.has_bfloat16() else ("float32",):
         matrix = torch.rand(side, side, device=settings.device).to(getattr(torch, precision))
         rates[precision] = 2 * side**3 / settings.least_seconds(partial(torch.mm, matrix, matrix), 4)
     return counter.get_total_flops(), rates

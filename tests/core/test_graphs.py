@@ -1,7 +1,5 @@
 """Replayed passes, and verdicts that are given in bulk, change no result."""
 
-from contextlib import contextmanager
-
 import pytest
 import torch
 from torch import nn
@@ -10,7 +8,7 @@ import robcaps
 from robcaps_attack_gradient import loop
 from robcaps_core import progress
 from robcaps_core.evaluation import graphs, victim
-from tests.toys import Apply
+from tests.toys import Apply, Counting
 
 
 class Recorded:
@@ -122,14 +120,8 @@ def test_runs_take_turns_in_whole_batches_and_each_gets_every_step(attack):
 def test_progress_keeps_pace_with_runs_that_take_turns():
     model, *data = problem(39)
     done, shown = [], []
-
-    class Counting(progress.Listener):
-        @contextmanager
-        def task(self, title, total):
-            yield done.append if title.startswith("Attacking") else lambda amount: None
-
     model[1].register_forward_hook(lambda *_: shown.append(sum(done)))
-    with progress.reporting_to(Counting()):
+    with progress.reporting_to(Counting("Attacking", done)):
         robcaps.attack(model, *data, "pgd", eps=0.02, early_stop=False, device="cpu", batch_size=20)
     steps = [amount for amount in shown if amount]
     assert steps[len(steps) // 2] == pytest.approx(39 / 2, rel=0.15)

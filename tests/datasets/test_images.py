@@ -1,6 +1,5 @@
 import copy
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy
@@ -13,6 +12,7 @@ from robcaps_core import progress
 from robcaps_data_files import cache as caching
 from robcaps_data_files import mapped, one_pass
 from tests.datasets.writers import load, noise, picture, shades, write
+from tests.toys import Counting
 
 
 @pytest.fixture
@@ -113,14 +113,9 @@ def test_the_cache_is_used_until_files_or_options_change(pair, cache, monkeypatc
     monkeypatch.setattr(one_pass, "_MOST_BYTES_HELD", 0)
     done = []
 
-    class Counting(progress.Listener):
-        @contextmanager
-        def task(self, title, total):
-            yield done.append if title.startswith("Decoding") else lambda amount: None
-
     def decoded(expected, **options):
         done.clear()
-        with progress.reporting_to(Counting()):
+        with progress.reporting_to(Counting("Decoding", done)):
             assert shades(load(pair, test_share=1, **options)) == expected
         return sum(done)
 
